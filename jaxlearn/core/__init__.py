@@ -1,0 +1,1 @@
+"""The protocols, and the small pieces that learners, environments and measures share."""

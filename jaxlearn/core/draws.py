@@ -1,0 +1,62 @@
+"""Random numbers addressed by run, round and player, so that no way of running changes them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.random import threefry2x32_p
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+
+from jaxlearn.core.values import float_dtype
+
+# Threefry hashes two words. One is the round; the other starts at these, far from the small
+# counters that `jax.random.split` and `fold_in` feed to the same key.
+_UNIFORMS = 0x4000_0000
+_KEYS = 0x8000_0000
+
+
+def as_key(key: Any) -> PRNGKeyArray:
+    """Converts JAX keys of either style to typed Threefry keys."""
+    if isinstance(key, jax.Array | np.ndarray):
+        if key.dtype == np.uint32 and key.shape[-1:] == (2,):
+            return jax.random.wrap_key_data(jnp.asarray(key), impl="threefry2x32")
+        if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+            if jax.random.key_impl(key) == "threefry2x32":
+                return key
+            raise TypeError(
+                f"key must be a Threefry key, since {jax.random.key_impl(key)} keys draw differently in a "
+                "batch: use jax.random.key(seed, impl='threefry2x32')"
+            )
+    raise TypeError(f"key must be a JAX key, such as jax.random.key(0), got {key!r:.60}")
+
+
+class Dice:
+    """The random numbers of one run in one round. Each `seat` has its own."""
+
+    def __init__(self, key_data: UInt32[Array, "2"], round: Int[Array, ""] | int) -> None:
+        self._key_data = key_data
+        self._round = jnp.asarray(round).astype(jnp.uint32)
+        self._hashes: dict[int, list[Array]] = {}
+
+    def uniform(self, seat: int) -> Float[Array, ""]:
+        """Returns a number in [0, 1). One hash serves two seats."""
+        bits = self._hash(_UNIFORMS + seat // 2)[seat % 2]
+        # 24 bits fill a float32; float64 gets the same ones, so both precisions draw alike.
+        return (bits >> np.uint32(8)).astype(jnp.int32).astype(float_dtype()) * 2.0**-24
+
+    def key(self, seat: int) -> PRNGKeyArray:
+        """Returns a key that is independent of every uniform."""
+        return jax.random.wrap_key_data(jnp.stack(self._hash(_KEYS + seat)), impl="threefry2x32")
+
+    def _hash(self, counter: int) -> list[Array]:
+        if counter not in self._hashes:
+            self._hashes[counter] = threefry2x32_p.bind(*self._key_data, np.uint32(counter), self._round)
+        return self._hashes[counter]
+
+
+def pick(strategy: Float[Array, " actions"], uniform: Float[Array, ""]) -> Int[Array, ""]:
+    """Inverts the distribution function of `strategy`. Rounding never picks an action of probability 0."""
+    strategy = jax.lax.stop_gradient(strategy)
+    reached = (jnp.cumsum(strategy) - strategy <= uniform) & (strategy > 0)
+    return jnp.max(jnp.where(reached, jnp.arange(len(strategy), dtype=jnp.int32), 0))

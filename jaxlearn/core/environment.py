@@ -1,0 +1,102 @@
+"""The environment protocol: what turns the players' behavior into payoff vectors."""
+
+import abc
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxlearn.core.learner import NO_KEY, available
+
+
+class Names(NamedTuple):
+    """What to call the players, and each player's actions."""
+
+    players: tuple[str, ...]
+    actions: tuple[tuple[str, ...], ...]
+
+    @staticmethod
+    def numbered(actions: tuple[int, ...]) -> "Names":
+        players = tuple(f"player {player}" for player in range(len(actions)))
+        return Names(players, tuple(tuple(map(str, range(count))) for count in actions))
+
+
+class Moves(eqx.Module):
+    """What the players do in a round.
+
+    Attributes:
+        strategies: Each player's mixed strategy.
+        actions: Each player's drawn action, or `None` in expected play.
+        round: The number of the round, from 1.
+        step: How many rounds this call to `play` has played before this one.
+        uniform: In sampled play, a number in [0, 1) that is the environment's own.
+    """
+
+    strategies: tuple[Float[Array, " _actions"], ...]
+    actions: tuple[Int[Array, ""], ...] | None
+    round: Int[Array, ""]
+    step: Int[Array, ""]
+    uniform: Float[Array, ""] | None = None
+    _key: PRNGKeyArray | None = None
+
+    @property
+    def key(self) -> PRNGKeyArray:
+        """A key that is the environment's own, new each round."""
+        return available(self._key, "moves.key", NO_KEY)
+
+    def played(self, player: int) -> Float[Array, " actions"]:
+        """The player's drawn action, one-hot, or its mixed strategy in expected play."""
+        strategy = self.strategies[player]
+        if self.actions is None:
+            return strategy
+        return jax.nn.one_hot(self.actions[player], len(strategy), dtype=strategy.dtype)
+
+
+class Observation(NamedTuple):
+    """One player's payoff vector and, where the environment has outcomes, their distribution."""
+
+    payoffs: Float[Array, " actions"]
+    outcome: Float[Array, " outcomes"] | None = None
+
+
+class Environment(eqx.Module):
+    """A pure state machine that the learners play in, written for one run.
+
+    Declare its arrays with `jl.field`; their leading axes are batch axes.
+    """
+
+    @property
+    @abc.abstractmethod
+    def actions(self) -> tuple[int, ...]:
+        """The number of actions of each player."""
+
+    @abc.abstractmethod
+    def observe(self, state: Any, moves: Moves, player: int) -> Observation:
+        """Returns what `player` faces, given everyone's moves."""
+
+    def init(self) -> Any:
+        """Returns the first state. Most environments have none."""
+        return None
+
+    def update(self, state: Any, moves: Moves) -> Any:
+        """Returns the state for the next round."""
+        return state
+
+    def utility_of(self, player: int) -> Float[Array, "actions outcomes"] | None:
+        """The player's payoff for each action and outcome, where the environment has outcomes."""
+        return None
+
+    @property
+    def horizon(self) -> int | None:
+        """The most rounds that one call can play, where there is a limit."""
+        return None
+
+    @property
+    def names(self) -> Names:
+        """What summaries and tables call the players and their actions."""
+        return Names.numbered(self.actions)
+
+    def unnamed(self) -> Self:
+        """Returns a copy without names, so that environments of one shape share a compilation."""
+        return self

@@ -1,0 +1,144 @@
+"""Declares a hyperparameter once, for validation and batching alike."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxlearn.core.values import DOMAINS, as_array
+
+Axes = tuple[int | str, ...]
+
+_KEY = "jaxlearn"
+
+
+class Declaration(NamedTuple):
+    """What `field` records. A callable `shape` takes the field's owner and one of its arrays."""
+
+    shape: Axes | Callable[[Any, Array], Axes] = ()
+    domain: str = "real"
+    shared: bool = False
+
+
+class Leaf(NamedTuple):
+    """An array of a pytree, with its dotted path and its own trailing axes."""
+
+    path: str
+    value: Array
+    axes: Axes
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return self.value.shape[: self.value.ndim - len(self.axes)]
+
+
+def field(
+    shape: Axes | int | str = (),
+    domain: str | None = None,
+    *,
+    shared: bool = False,
+    converter: Callable[[Any], Any] = lambda value: value,
+    **options: Any,
+) -> Any:
+    """Declares an array field of a learner, an environment or a measure.
+
+    Values are checked against `domain` and converted when the object is built. `None` and nested
+    modules pass through as they are.
+
+    Args:
+        shape: The field's own trailing axes: sizes, `"actions"`, `"outcomes"`, or any other name for an
+            axis of free length. The axes before them are batch axes.
+        domain: `"real"` (the default), `"positive"`, `"nonnegative"`, `"unit"` (0 to 1), `"weights"`
+            (nonnegative with a positive sum), `"simplex"` or `"index"` (whole numbers from 0).
+        shared: The field is never batched, whatever its shape. It may be any pytree, such as a network.
+        converter: Applied to the value first.
+        **options: Passed to `dataclasses.field`, such as `default`.
+    """
+    domain = domain or "real"
+    if domain not in DOMAINS:
+        raise ValueError(f"domain must be one of {', '.join(DOMAINS)}, got {domain!r}")
+    axes = (shape,) if isinstance(shape, int | str) else tuple(shape)
+    optional = options.get("default", dataclasses.MISSING) is None
+
+    def convert(value: Any) -> Any:
+        value = converter(value)
+        if (value is None and optional) or isinstance(value, eqx.Module):
+            return value
+        if shared and not (eqx.is_array_like(value) or _is_nested_numbers(value)):
+            return value
+        array = as_array(value, declared.name, domain)
+        if array.ndim < len(axes):
+            raise ValueError(f"{declared.name} must have shape {_spell(axes)}, got {array.shape}")
+        return array
+
+    declared = declare(Declaration(axes, domain, shared), converter=convert, **options)
+    return declared
+
+
+def declare(declaration: Declaration, **options: Any) -> Any:
+    """Declares the axes of a field whose owner converts and checks it."""
+    return eqx.field(metadata={_KEY: declaration}, **options)
+
+
+def is_dynamic(leaf: Any) -> bool:
+    """Arrays and floats may change between calls; any other leaf is compiled in."""
+    return isinstance(leaf, jax.Array | np.ndarray | np.generic | float)
+
+
+def leaves(tree: Any, path: str = "", declaration: Declaration | None = None, owner: Any = None) -> Iterator[Leaf]:
+    """Yields the dynamic leaves of `tree`, in JAX's order."""
+    if is_dynamic(tree):
+        yield _leaf(np.asarray(tree) if isinstance(tree, float) else tree, path, declaration, owner)
+        return
+    own = {}
+    if isinstance(tree, eqx.Module) and not (declaration and _covers_modules(declaration)):
+        own = {f.name: f.metadata.get(_KEY) for f in dataclasses.fields(tree)}
+        owner = tree
+    for keys, child in jax.tree.leaves_with_path(tree, is_leaf=lambda node: node is not tree):
+        if keys:
+            name = jax.tree_util.keystr(keys, simple=True)
+            yield from leaves(child, f"{path}.{name}" if path else name, own.get(name, declaration), owner)
+
+
+def check_sizes(tree: Any, sizes: Mapping[str, int | None], context: str = "") -> None:
+    """Checks the named axes of every field of `tree`, such as `"actions"`, against `sizes`."""
+    for leaf in leaves(tree, type(tree).__name__):
+        for axis, size in zip(leaf.axes, leaf.value.shape[len(leaf.batch) :], strict=True):
+            expected = sizes.get(axis) if isinstance(axis, str) else axis
+            if expected is not None and size != expected:
+                raise ValueError(
+                    f"{leaf.path} has shape {leaf.value.shape}, but must have shape {_spell(leaf.axes)}"
+                    + (f" with {expected} {axis}{context}" if isinstance(axis, str) else "")
+                )
+
+
+def _covers_modules(declaration: Declaration) -> bool:
+    return declaration.shared or callable(declaration.shape)
+
+
+def _leaf(value: Any, path: str, declaration: Declaration | None, owner: Any) -> Leaf:
+    if declaration is None:
+        if value.ndim:
+            raise TypeError(
+                f"{path} has shape {value.shape} but is not declared. Declare it with jl.field(shape=...) "
+                "to say which axes are its own, or with jl.field(shared=True) if it is never batched."
+            )
+        return Leaf(path, value, ())
+    if declaration.shared:
+        return Leaf(path, value, value.shape)
+    axes = declaration.shape(owner, value) if callable(declaration.shape) else declaration.shape
+    if value.ndim < len(axes):
+        raise ValueError(f"{path} must have shape {_spell(axes)}, got {value.shape}")
+    return Leaf(path, value, axes)
+
+
+def _is_nested_numbers(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(x, int | float) for x in jax.tree.leaves(value))
+
+
+def _spell(axes: Axes) -> str:
+    return f"({', '.join(['*batch', *map(str, axes)])})"

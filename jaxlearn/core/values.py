@@ -1,0 +1,110 @@
+"""Turns what users pass into checked, strongly typed arrays."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+from jaxtyping import Array
+
+LARGEST_COUNT = 2**31 - 1
+
+
+class Domain(NamedTuple):
+    """A set of allowed values. `entries` tests each number and `totals` the sums over the last axis."""
+
+    description: str
+    entries: Callable[[np.ndarray], np.ndarray]
+    totals: Callable[[np.ndarray], np.ndarray] | None = None
+    integer: bool = False
+
+
+DOMAINS = {
+    "real": Domain("finite", np.isfinite),
+    # XLA flushes subnormal numbers to zero.
+    "positive": Domain("positive", lambda x: x >= np.finfo(x.dtype).tiny),
+    "nonnegative": Domain("at least 0", lambda x: x >= 0),
+    "unit": Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1)),
+    "weights": Domain("at least 0 with a positive sum", lambda x: x >= 0, lambda total: total > 0),
+    "simplex": Domain("at least 0 and sum to 1", lambda x: x >= 0, lambda total: abs(total - 1) < 1e-3),
+    "index": Domain(
+        "a whole number, at least 0", lambda x: (x >= 0) & (x <= LARGEST_COUNT) & (x % 1 == 0), integer=True
+    ),
+}
+
+
+def float_dtype() -> np.dtype:
+    """Returns float32, or float64 under `jax_enable_x64`."""
+    return np.dtype(np.float64 if jax.config.jax_enable_x64 else np.float32)  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any value in `tree` is unknown until a JAX transformation runs."""
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def constant(value: np.ndarray | np.generic) -> Array:
+    """Makes an array that stays concrete, and so checkable, inside a caller's `jit`."""
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(value)
+
+
+def as_array(value: Any, name: str, domain: str = "real") -> Array:
+    """Converts `value` to the working precision, and checks it against `domain` unless it is traced."""
+    allowed = DOMAINS[domain]
+    dtype = np.dtype(np.int32) if allowed.integer else float_dtype()
+    try:
+        given = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(value).astype(dtype)
+    except ValueError:
+        raise ValueError(f"{name} must be a rectangular array, but its rows differ in length") from None
+    if given.dtype == object and all(isinstance(entry, numbers.Real) for entry in given.flat):
+        given = given.astype(float)
+    if not np.can_cast(given.dtype, np.float64, "same_kind"):
+        raise TypeError(f"{name} must be real numbers, got {value!r:.60}")
+
+    _require(np.isfinite(given), given, f"{name} must be finite")
+    if allowed.integer:
+        _require(allowed.entries(given.astype(float)), given, f"{name} must be {allowed.description}")
+    with np.errstate(over="ignore"):
+        # Copying NumPy's arrays keeps the caller's later edits out of ours.
+        converted = given.astype(dtype, copy=not isinstance(value, jax.Array))
+    if not allowed.integer:
+        if given.dtype != dtype:
+            _require(np.isfinite(converted), given, f"{name} must fit in {dtype}")
+        _require(allowed.entries(converted), given, f"{name} must be {allowed.description}")
+    if allowed.totals is not None and converted.ndim:
+        totals = converted.sum(-1, dtype=float)
+        _require(allowed.totals(totals), totals, f"{name} must be {allowed.description}", "a sum of ")
+    if isinstance(value, jax.Array) and value.dtype == dtype and not value.weak_type:
+        return value
+    return constant(converted)
+
+
+def as_count(value: Any, name: str, least: int = 0) -> int:
+    """Converts a concrete whole number, such as `1000` or `1e6`, to an `int`."""
+    if is_traced(value):
+        raise TypeError(f"{name} must be a concrete whole number: under jit, make it a static argument")
+    number = value.item() if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0 else value
+    if isinstance(number, bool) or not isinstance(number, numbers.Real):
+        raise TypeError(f"{name} must be a whole number, got {value!r:.60}")
+    if not least <= float(min(number, 2**63)) <= LARGEST_COUNT or number % 1 != 0:
+        raise ValueError(f"{name} must be a whole number from {least} to {LARGEST_COUNT:,}, got {number}")
+    return int(float(number))
+
+
+def as_shape(value: Any, name: str) -> tuple[int, ...]:
+    """Converts a size or a sequence of sizes to a shape with no empty axis."""
+    sizes = value if np.iterable(value) and not isinstance(value, str) else (value,)
+    return tuple(as_count(size, name, least=1) for size in sizes)
+
+
+def _require(holds: np.ndarray, values: np.ndarray, demand: str, what: str = "") -> None:
+    if not holds.all():
+        index = tuple(int(i) for i in np.unravel_index(np.argmin(holds), holds.shape))
+        place = f" at index {list(index)}" if index else ""
+        raise ValueError(f"{demand}, got {what}{float(values[index]):.7g}{place}")

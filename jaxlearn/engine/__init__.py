@@ -1,0 +1,1 @@
+"""Batching, layout, randomness and recording: all that stands behind `play` and `online`."""

@@ -1,0 +1,144 @@
+"""Checks the arguments of `play` and gathers them into a job."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxlearn.core.draws import as_key
+from jaxlearn.core.environment import Environment
+from jaxlearn.core.learner import Learner
+from jaxlearn.core.measure import Measure
+from jaxlearn.core.values import LARGEST_COUNT, as_array, as_count, constant, is_traced
+from jaxlearn.engine.job import Carry, Job
+from jaxlearn.engine.run import Run
+
+_ORDERS = ("simultaneous", "alternating")
+
+
+def make_job(
+    environment: Any, learners: Any, key: Any, start: Any, measures: Any, resume: Any, sample: Any, order: Any
+) -> Job:
+    """Returns the job for these arguments. What they leave out comes from `resume`, if there is one."""
+    require(environment, Environment, "environment", "a jl.Game, a jl.Stream or another jl.Environment")
+    learners = _as_learners(learners, len(environment.actions))
+    if order is not None and order not in _ORDERS:
+        raise ValueError(f"order must be 'simultaneous' or 'alternating', got {order!r:.60}")
+    if sample is not None:
+        require(sample, bool, "sample", "True or False")
+    key = None if key is None else jax.random.key_data(as_key(key))
+    measures = None if measures is None else _as_measures(measures)
+    alternating = order == "alternating"
+    played, carry, rank = constant(np.int32(0)), None, 0
+
+    if resume is not None:
+        require(resume, Run, "resume", "a Run from an earlier call")
+        if start is not None:
+            raise ValueError("start= cannot be given with resume=: a resumed run goes on from its own state")
+        earlier = resume.continuation
+        measures = earlier.measure_skeleton.unpack(earlier.measure_arrays) if measures is None else measures
+        _check_same_setting(earlier.setting, describe_setting(environment, learners, measures))
+        if sample is None and earlier.key is not None:
+            sample = earlier.sample
+        key = earlier.key if key is None else key
+        alternating = earlier.alternating if order is None else alternating
+        played, rank = resume.round, np.ndim(resume.ok)
+        carry = Carry(resume.state, earlier.environment, earlier.tallies)
+        if np.ndim(played):
+            raise ValueError("resume= got a stack of runs from vmap or scan: resume it under the same vmap")
+
+    if sample and key is None:
+        raise ValueError("sample=True needs a key: pass key=jax.random.key(seed)")
+    return Job(
+        environment=environment.unnamed(),
+        learners=learners,
+        measures=measures or {},
+        start=None if start is None else _as_starts(start, environment.actions),
+        key=key,
+        played=played,
+        resume=carry,
+        resume_rank=rank,
+        sample=key is not None and sample is not False,
+        alternating=alternating,
+    )
+
+
+def count_rounds(rounds: Any, job: Job) -> int:
+    """Returns the number of rounds that this call plays."""
+    horizon, name = job.environment.horizon, type(job.environment).__name__
+    if rounds is None and horizon is None:
+        raise TypeError(f"rounds is required, since a {name} has no length of its own")
+    rounds = as_count(horizon if rounds is None else rounds, "rounds")
+    if horizon is not None and rounds > horizon:
+        raise ValueError(f"rounds={rounds:,} is more than the {name}'s length of {horizon:,}")
+    if rounds + (0 if is_traced(job.played) else int(job.played)) >= LARGEST_COUNT:
+        raise ValueError(f"a run must have fewer than {LARGEST_COUNT:,} rounds in all, got rounds={rounds:,}")
+    return rounds
+
+
+def describe_setting(
+    environment: Environment, learners: Sequence[Learner], measures: Mapping[str, Measure]
+) -> tuple[str, ...]:
+    """Describes what must stay the same for a run's state to make sense when it is resumed."""
+
+    def kind(module: Any) -> str:
+        given = (jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in jax.tree.leaves_with_path(module))
+        return f"{type(module).__name__}({', '.join(given)})"
+
+    return (
+        f"a {type(environment).__name__} with actions {environment.actions}",
+        f"learners {', '.join(map(kind, learners))}",
+        f"measures {{{', '.join(f'{name!r}: {kind(measures[name])}' for name in sorted(measures))}}}",
+    )
+
+
+def as_start(start: Any, actions: int, name: str) -> Array:
+    """Converts a first strategy, of shape `(*batch, actions)`."""
+    strategy = as_array(start, name, "simplex")
+    if strategy.shape[-1:] != (actions,):
+        raise ValueError(f"{name} must have shape (*batch, {actions}), got {strategy.shape}")
+    return strategy
+
+
+def require(value: Any, kind: type, name: str, expected: str) -> None:
+    """Raises a `TypeError` unless `value` is a `kind`."""
+    if isinstance(value, type) and issubclass(value, kind):
+        raise TypeError(f"{name} is the class {value.__name__}: call it, as in {value.__name__}(...)")
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be {expected}, got {type(value).__name__}")
+
+
+def _as_learners(learners: Any, players: int) -> tuple[Learner, ...]:
+    if not isinstance(learners, list | tuple):
+        require(learners, Learner, "learners", "a jl.Learner, or a list with one per player")
+        return (learners,) * players
+    if len(learners) != players:
+        raise ValueError(f"learners must be one learner or a list of {players}, one per player, got {len(learners)}")
+    for player, learner in enumerate(learners):
+        require(learner, Learner, f"learners[{player}]", "a jl.Learner")
+    return tuple(learners)
+
+
+def _as_measures(measures: Any) -> dict[str, Measure]:
+    require(measures, Mapping, "measures", "a dict from names to measures")
+    for name, measure in measures.items():
+        require(name, str, "each key of measures", "a string")
+        require(measure, Measure, f"measures[{name!r}]", "a jl.Measure")
+    return dict(measures)
+
+
+def _as_starts(start: Any, actions: tuple[int, ...]) -> tuple[Array | None, ...]:
+    # A bare array would be ambiguous: its first axis could be the players or the batch.
+    if not isinstance(start, list | tuple) or len(start) != len(actions) or isinstance(start[0], int | float):
+        given = f"an array of shape {start.shape}" if hasattr(start, "shape") else f"{start!r:.60}"
+        example = ", ".join(f"strategy_{player}" for player in range(len(actions)))
+        raise ValueError(f"start must be a list with one strategy per player, as in [{example}], got {given}")
+    return tuple(None if own is None else as_start(own, actions[i], f"start[{i}]") for i, own in enumerate(start))
+
+
+def _check_same_setting(earlier: Sequence[str], now: Sequence[str]) -> None:
+    for old, new in zip(earlier, now, strict=True):
+        if old != new:
+            raise ValueError(f"resume= is a run with {old}, and cannot go on with {new}")

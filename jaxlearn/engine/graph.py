@@ -1,0 +1,34 @@
+"""Finds the part of a traced computation that some outputs need."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import JaxprEqn, Var
+
+
+class Graph(NamedTuple):
+    """The equations that lead from `inputs` to `outputs`, and the variables that they read."""
+
+    inputs: Sequence[Var]
+    equations: Sequence[JaxprEqn]
+    outputs: Sequence[Any]
+    reads: frozenset[Var]
+
+    @staticmethod
+    def between(inputs: Sequence[Var], equations: Sequence[JaxprEqn], outputs: Sequence[Any]) -> "Graph":
+        """Keeps the equations that `outputs` need. `inputs` may be results of other equations."""
+        given = set(inputs)
+        reads = {var for var in outputs if isinstance(var, Var)}
+        kept = []
+        for equation in reversed(equations):
+            if any(var in reads and var not in given for var in equation.outvars):
+                kept.append(equation)
+                reads.update(var for var in equation.invars if isinstance(var, Var))
+        return Graph(inputs, kept[::-1], outputs, frozenset(reads))
+
+
+def depends_on(function: Callable[[Any], Any], argument: Any) -> bool:
+    """Whether the result of `function` is computed from any array in `argument`."""
+    jaxpr = jax.make_jaxpr(function)(argument).jaxpr
+    return not Graph.between(jaxpr.invars, jaxpr.eqns, jaxpr.outvars).reads.isdisjoint(jaxpr.invars)

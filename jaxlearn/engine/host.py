@@ -1,0 +1,108 @@
+"""Runs a program from a plain call: on every core, in short spans, so that it shows progress and can stop."""
+
+import functools
+import os
+import threading
+import time
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxlearn.core.measure import SETTLE_EVERY
+from jaxlearn.engine import kernel, slabs
+from jaxlearn.engine.layout import Layout
+from jaxlearn.engine.program import Program
+from jaxlearn.engine.progress import ProgressBar
+from jaxlearn.engine.recording import Recording, Results
+
+_FIRST_SPAN_WORK = 1_000_000_000
+_SPAN_SECONDS = 0.25
+_SPAN_HISTORY_BYTES = 2**22
+
+
+def run_on_host(
+    program: Program, shape: tuple[int, ...], inputs: list[Array], recording: Recording, progress: bool | None
+) -> Results:
+    """Plays the batch of shape `shape`. How the work is cut up has no effect on the results."""
+    workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    call = _Call(program, Layout.of(program, shape, workers), inputs, recording)
+    with ThreadPoolExecutor(workers) as pool, ProgressBar(call.total, progress) as bar:
+        try:
+            waiting = [pool.submit(call.play_slab, offset) for offset in call.done]
+            while waiting:
+                finished, waiting = wait(waiting, 0.1, FIRST_EXCEPTION)
+                for slab in finished:
+                    slab.result()
+                bar.show(sum(call.done.values()))
+        finally:
+            call.cancelled.set()
+    return jax.device_put(jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), call.results))
+
+
+class _Call:
+    """The state of one call. Each slab writes its own rows of `results`."""
+
+    def __init__(self, program: Program, layout: Layout, inputs: list[Array], recording: Recording) -> None:
+        self.layout, self.inputs, self.recording = layout, inputs, recording
+        # Each span gathers its inputs anew, so long streams get long spans and room to record them.
+        room = max(_SPAN_HISTORY_BYTES // layout.rows, program.input_bytes) // program.report_bytes
+        self.slots = min(len(recording.stops), max(room, 1)) + 1
+        self.first_span = max(_FIRST_SPAN_WORK // layout.rows, 4 * program.input_bytes) // program.work
+        # Workers only execute: they do not inherit contexts such as `jax.enable_x64`.
+        given = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding) for x in inputs)
+        self.begin, self.advance = _compile(program, layout, given, self.slots)
+
+        def empty(variables: Any, *leading: int) -> list[Any]:
+            return [np.empty((layout.runs, *leading, *var.aval.shape), var.aval.dtype) for var in variables]
+
+        reports = program.report.outputs
+        self.results = Results(empty(program.begin.outputs), empty(reports), empty(reports, len(recording.stops)))
+        self.done = dict.fromkeys(range(0, layout.runs, layout.rows), 0)
+        self.total = layout.runs * recording.rounds
+        self.cancelled = threading.Event()
+
+    def play_slab(self, offset: int) -> None:
+        runs = min(self.layout.rows, self.layout.runs - offset)
+        rows, rounds = slice(offset, offset + runs), self.recording.rounds
+        carry, played, kept, span = None, 0, 0, self.first_span
+        while not self.cancelled.is_set():
+            began = time.perf_counter()
+            stops, keep = self._next_stops(played, kept, span)
+            carry = carry or self.begin(self.inputs, np.int32(offset))
+            carry, reports = self.advance(self.inputs, np.int32(offset), carry, np.int32(played), stops)
+            reports = [np.asarray(array)[:runs] for array in reports]
+            for history, array in zip(self.results.history, reports, strict=True):
+                history[rows, kept : kept + keep] = array[:, :keep]
+            speed = (int(stops[-1]) - played) / (time.perf_counter() - began)
+            played, kept, span = int(stops[-1]), kept + keep, max(span, int(speed * _SPAN_SECONDS))
+            self.done[offset] = runs * played
+            if played == rounds and kept == len(self.recording.stops):
+                finals = [*(np.asarray(array)[:runs] for array in carry), *(array[:, -1] for array in reports)]
+                for result, array in zip([*self.results.carry, *self.results.report], finals, strict=True):
+                    result[rows] = array
+                return
+
+    def _next_stops(self, played: int, kept: int, span: int) -> tuple[np.ndarray, int]:
+        """Returns the next span's stops, padded with its end, and how many of them are to be recorded."""
+        # A span ends where the measures would settle anyway, so that its length cannot affect rounding.
+        end = min(played + (span // SETTLE_EVERY + 1) * SETTLE_EVERY, self.recording.rounds)
+        wanted = self.recording.stops[kept : kept + self.slots]
+        due = wanted[wanted <= end][: self.slots - 1]
+        if len(due) and (end < self.recording.rounds or kept + len(due) < len(self.recording.stops)):
+            end = due[-1]
+        stops = np.full(self.slots, end, np.int32)
+        stops[: len(due)] = due
+        return stops, len(due)
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(program: Program, layout: Layout, inputs: tuple[Any, ...], slots: int) -> tuple[Any, Any]:
+    count, stops = np.int32(0), np.zeros(slots, np.int32)
+    begin = jax.jit(functools.partial(slabs.begin, program, layout)).lower(list(inputs), count).compile()
+    pairs = zip(begin.out_info, begin.output_shardings, strict=True)
+    carry = [jax.ShapeDtypeStruct(out.shape, out.dtype, sharding=sharding) for out, sharding in pairs]
+    advance = jax.jit(functools.partial(slabs.advance, program, layout), out_shardings=(begin.output_shardings, None))
+    return begin, kernel.compile_wide(advance.lower(list(inputs), count, carry, count, stops))

@@ -1,0 +1,73 @@
+"""All that is particular to XLA's CPU compiler. None of it changes a result, only the speed."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import jaxprs_in_params
+from jaxtyping import Array
+
+from jaxlearn.engine.lanes import ELEMENTWISE
+
+# What XLA's single-kernel emitter is known to handle. It fails on scatters, sorts and library calls.
+_EMITTABLE = ELEMENTWISE | frozenset(
+    """argmax argmin bitcast_convert_type broadcast_in_dim concatenate cond dynamic_slice dynamic_update_slice
+    gather iota jit pad random_bits random_fold_in random_split random_unwrap random_wrap reduce reduce_and
+    reduce_or reshape rev scan slice split squeeze stack transpose unstack while""".split()  # noqa: SIM905
+)
+
+
+def as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function`, compiled with its loops into a single native function where XLA can do that.
+
+    XLA otherwise dispatches some fifty kernels a round, which takes longer than their arithmetic. It does
+    this for tiny loops by itself, and marks them with the attribute used here.
+    """
+    compiled = jax.jit(function)
+    if not _is_emittable(compiled.trace(*arguments).jaxpr.jaxpr):
+        return function(*arguments)
+    # Where JAX forwards an argument as a result, the mark lands on the barrier and does no harm.
+    results = compiled(*lax.optimization_barrier(arguments))
+    return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+
+
+def compile_wide(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    """Compiles for 512-bit vectors, which only an outermost computation can ask for."""
+    try:
+        return lowered.compile({"xla_cpu_prefer_vector_width": 512})
+    except jax.errors.JaxRuntimeError as error:
+        if "xla_cpu_prefer_vector_width" not in str(error):
+            raise
+        return lowered.compile()
+
+
+def _is_emittable(jaxpr: Any) -> bool:
+    return all(
+        (equation.primitive.name in _EMITTABLE or _is_matrix_times_vector(equation))
+        and all(map(_is_emittable, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )
+
+
+def _is_matrix_times_vector(equation: Any) -> bool:
+    return equation.primitive.name == "dot_general" and sorted(v.aval.ndim for v in equation.invars) == [1, 2]
+
+
+def _reduce(combine: Callable[..., Array], identity: float, array: Array, *, axes: Sequence[int], **_: Any) -> Array:
+    if jnp.issubdtype(array.dtype, jnp.integer):
+        identity = min(max(identity, np.iinfo(array.dtype).min), np.iinfo(array.dtype).max)
+    return lax.reduce(array, np.array(identity, array.dtype), combine, axes)
+
+
+# XLA hands a plain sum, maximum or minimum of 4,096 numbers or more to a library that is ten times slower
+# on short axes and cannot be part of a kernel. It does not recognize these spellings of them.
+REDUCTIONS: dict[str, Callable[..., Array]] = {
+    "reduce_sum": functools.partial(_reduce, lambda a, b: a - (-b), -0.0),
+    "reduce_max": functools.partial(_reduce, lambda a, b: lax.select((a > b) | (a != a), a, b), -np.inf),
+    "reduce_min": functools.partial(_reduce, lambda a, b: lax.select((a < b) | (a != a), a, b), np.inf),
+}

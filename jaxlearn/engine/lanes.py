@@ -1,0 +1,109 @@
+"""Runs code written for one game on many, with the batch on the last axis.
+
+`jax.vmap` puts the batch first, which leaves the processor a loop of two or three actions to vectorize.
+This interpreter gives the same results with the batch last, so that each game takes one SIMD lane.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import JaxprEqn, Literal
+from jaxtyping import Array
+
+from jaxlearn.engine.graph import Graph
+from jaxlearn.engine.rewrites import rewrite
+
+ELEMENTWISE = frozenset(
+    """abs add add_any and atan2 cbrt ceil clamp convert_element_type copy cos div eq erf
+    erf_inv exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg
+    nextafter not or pow rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign
+    sin sqrt square stop_gradient sub tan tanh threefry2x32 xor""".split()  # noqa: SIM905
+)
+
+# These name the axes that they work on, so one more axis at the end changes nothing.
+_AXISWISE = frozenset(
+    """argmax argmin concatenate cumsum reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rev
+    split squeeze stack unstack""".split()  # noqa: SIM905
+)
+
+
+class Value(NamedTuple):
+    """An array that either has a last axis of lanes or is the same for all of them."""
+
+    array: Any
+    batched: bool
+
+
+class Lanes(NamedTuple):
+    """An interpreter for `width` runs at once.
+
+    Attributes:
+        width: The length of the last axis of batched values.
+        substitutes: Functions to call in place of the primitives of those names.
+        differentiable: Whether custom derivatives must survive.
+    """
+
+    width: int
+    substitutes: Mapping[str, Callable[..., Any]] = {}
+    differentiable: bool = True
+
+    def evaluate(self, graph: Graph, inputs: Sequence[Value | None]) -> list[Value]:
+        """Returns the outputs of `graph`. An input that it does not read may be `None`."""
+        known: dict[Any, Any] = dict(zip(graph.inputs, inputs, strict=True))
+
+        def read(var: Any) -> Value:
+            return Value(jnp.asarray(var.val, var.aval.dtype), False) if isinstance(var, Literal) else known[var]
+
+        for equation in graph.equations:
+            outputs = self._apply(equation, [read(var) for var in equation.invars])
+            known.update(zip(equation.outvars, outputs, strict=True))
+        return [read(var) for var in graph.outputs]
+
+    def spread(self, value: Value, shape: Sequence[int] | None = None) -> Array:
+        """Broadcasts `value` to `(*shape, width)`. `shape` defaults to its own."""
+        rank = value.array.ndim - value.batched
+        shape = value.array.shape[:rank] if shape is None else shape
+        return self._broadcast(value, shape, range(rank))
+
+    def _broadcast(self, value: Value, shape: Sequence[int], axes: Sequence[int]) -> Array:
+        lane_axis = [len(shape)] if value.batched else []
+        return lax.broadcast_in_dim(value.array, (*shape, self.width), (*axes, *lane_axis))
+
+    def _call(self, closed: Any, inputs: Sequence[Value]) -> list[Value]:
+        jaxpr = closed.jaxpr
+        graph = Graph.between([*jaxpr.constvars, *jaxpr.invars], jaxpr.eqns, jaxpr.outvars)
+        return self.evaluate(graph, [*(Value(jnp.asarray(c), False) for c in closed.consts), *inputs])
+
+    def _apply(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
+        primitive, params = equation.primitive, equation.params
+        name, flags = primitive.name, [value.batched for value in inputs]
+        if name == "jit":
+            return self._call(params["jaxpr"], inputs)
+        if name in ("custom_jvp_call", "custom_vjp_call") and not self.differentiable:
+            return self._call(params["call_jaxpr"], inputs)
+        if (simpler := rewrite(equation, flags)) is not None:
+            return self._call(simpler, inputs)
+
+        bind = functools.partial(self.substitutes.get(name, primitive.bind), **primitive.get_bind_params(params))
+        arrays = [value.array for value in inputs]
+        if not any(flags):
+            result = bind(*arrays)
+        elif name in ELEMENTWISE:
+            result = bind(*(self.spread(value, _result_shape(equation)) for value in inputs))
+        elif name in _AXISWISE:
+            result = bind(*map(self.spread, inputs))
+        elif name == "broadcast_in_dim":
+            result = self._broadcast(inputs[0], params["shape"], params["broadcast_dimensions"])
+        elif name == "reshape" and params["dimensions"] is None:
+            result = lax.reshape(arrays[0], (*_result_shape(equation), self.width))
+        else:
+            result = jax.vmap(bind, in_axes=tuple(-1 if flag else None for flag in flags), out_axes=-1)(*arrays)
+        return [Value(array, any(flags)) for array in (result if primitive.multiple_results else [result])]
+
+
+def _result_shape(equation: Any) -> tuple[int, ...]:
+    return equation.outvars[0].aval.shape

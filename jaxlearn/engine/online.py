@@ -1,0 +1,135 @@
+"""Steps a learner one observation at a time, inside the caller's own loop."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxlearn.core.draws import as_key
+from jaxlearn.core.fields import Declaration, check_sizes, declare
+from jaxlearn.core.learner import Feedback, Learner, Problem
+from jaxlearn.core.values import as_array, as_count, as_shape, constant, is_traced
+from jaxlearn.engine.arguments import as_start, require
+from jaxlearn.engine.job import begin_learner
+from jaxlearn.engine.packing import Batch, Skeleton
+from jaxlearn.engine.states import next_state, strategy_of
+
+
+class Online(eqx.Module):
+    """A learner with its state. It is a pytree, so it can be carried through `jit` and `scan`.
+
+    Attributes:
+        strategy: The mixed strategy to play now, of shape `(*batch, K)`.
+        round: The number of updates so far.
+    """
+
+    learner: Learner
+    state: Any = declare(Declaration(lambda online, array: array.shape[online.strategy.ndim - 1 :]))
+    strategy: Float[Array, "*batch actions"] = declare(Declaration(("actions",)))
+    round: Int[Array, ""] = declare(Declaration())
+
+    def update(self, payoffs: Any, action: Any = None, key: Array | None = None) -> "Online":
+        """Returns the learner after it has seen one more round.
+
+        Args:
+            payoffs: What each action would have earned, of shape `(*batch, K)`.
+            action: The action that was played, for learners that read it.
+            key: A fresh key, for learners that read one. In a batch, one key is split.
+        """
+        *batch, actions = self.strategy.shape
+        payoffs = as_array(payoffs, "payoffs")
+        if payoffs.shape[-1:] != (actions,):
+            raise ValueError(f"payoffs must have shape (*batch, {actions}), got {payoffs.shape}")
+        if action is not None:
+            action = as_array(action, "action", "index")
+            if not is_traced(action) and (largest := np.asarray(action).max(initial=0)) >= actions:
+                raise ValueError(f"action must be from 0 to {actions - 1}, got {largest}")
+        updates = Batch.of(_Update(self, payoffs, action, _key_data(key)))
+        if updates.shape != tuple(batch):
+            raise ValueError(
+                f"this learner has batch shape {tuple(batch)}, but the update has {updates.shape}: "
+                "give jl.online that batch="
+            )
+        state, strategy = _call_each(updates)
+        return Online(self.learner, state, strategy, self.round + 1)
+
+
+def online(
+    learner: Learner, actions: int, batch: int | Sequence[int] = (), *, start: Any = None, key: Array | None = None
+) -> Online:
+    """Starts a learner that the caller feeds one payoff vector at a time.
+
+        >>> player = jl.online(jl.Hedge(rate=math.log(3)), actions=2)
+        >>> print(player.update([1.0, 0.0]).strategy.round(2))
+        [0.75 0.25]
+
+    Args:
+        learner: The rule. The batch axes of its hyperparameters broadcast with `batch`.
+        actions: The number of actions.
+        batch: The shape of a batch of independent copies.
+        start: The first strategy, of shape `(*batch, K)`.
+        key: A key for learners whose first state is random.
+    """
+    require(learner, Learner, "learner", "a jl.Learner")
+    actions = as_count(actions, "actions", least=1)
+    check_sizes(learner, {"actions": actions})
+    start = None if start is None else as_start(start, actions, "start")
+    copies = np.zeros(as_shape(batch, "batch"), bool)
+    state, strategy = _call_each(Batch.of(_Start(learner, copies, start, _key_data(key), actions)))
+    return Online(learner, state, strategy, constant(np.int32(0)))
+
+
+class _Start(eqx.Module):
+    learner: Learner
+    batch: np.ndarray = declare(Declaration())
+    start: Array | None = declare(Declaration(("actions",)))
+    key: Array | None = declare(Declaration((2,)))
+    actions: int = eqx.field(static=True)
+
+    def __call__(self) -> tuple[Any, Array]:
+        key = None if self.key is None else as_key(self.key)
+        state = begin_learner(self.learner, Problem(self.actions, self.start, None, key))
+        return state, strategy_of(self.learner, state, self.actions)
+
+
+class _Update(eqx.Module):
+    online: Online
+    payoffs: Array = declare(Declaration(("actions",)))
+    action: Array | None = declare(Declaration())
+    key: Array | None = declare(Declaration((2,)))
+
+    def __call__(self) -> tuple[Any, Array]:
+        now, key = self.online, None if self.key is None else as_key(self.key)
+        feedback = Feedback(self.payoffs, now.strategy, now.round + 1, self.action, None, key)
+        state = next_state(now.state, now.learner.update(now.state, feedback), now.learner)
+        return state, strategy_of(now.learner, state, len(self.payoffs))
+
+
+def _key_data(key: Array | None) -> Array | None:
+    return None if key is None else jax.random.key_data(as_key(key))
+
+
+def _call_each(calls: Batch) -> Any:
+    calls = calls.with_keys("key") if "key" in calls.paths else calls
+    return _broadcast_call(calls.skeleton, calls.ranks, calls.shape, calls.arrays)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _broadcast_call(skeleton: Skeleton, ranks: tuple[int, ...], shape: tuple[int, ...], arrays: list[Array]) -> Any:
+    batched = [array.ndim > rank for array, rank in zip(arrays, ranks, strict=True)]
+    arrays = [
+        jnp.broadcast_to(array, shape + array.shape[array.ndim - rank :]) if flag else array
+        for array, rank, flag in zip(arrays, ranks, batched, strict=True)
+    ]
+
+    def call(arrays: list[Array]) -> Any:
+        return skeleton.unpack(arrays)()
+
+    for _ in shape:
+        call = jax.vmap(call, in_axes=([0 if flag else None for flag in batched],))
+    return call(arrays)

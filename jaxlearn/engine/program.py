@@ -1,0 +1,119 @@
+"""Traces a job once, for one run, into graphs that can then be run in any layout."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Var
+from jaxtyping import Array
+
+from jaxlearn.core.values import constant, float_dtype
+from jaxlearn.engine.graph import Graph
+from jaxlearn.engine.packing import Batch, Skeleton, pack
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Program:
+    """A job's four stages. `begin` takes the inputs; the others take the inputs, the carry and a count.
+
+    Attributes:
+        constants: What the user's functions closed over. They follow the job's arrays as inputs.
+        ranks: The number of axes that each input has for one run.
+        actions: The most actions that any player has.
+        draws_matter: Whether a real-valued result is computed from the key.
+    """
+
+    begin: Graph
+    step: Graph
+    settle: Graph
+    report: Graph
+    carry_skeleton: Skeleton
+    report_skeleton: Skeleton
+    constants: list[Array]
+    ranks: tuple[int, ...]
+    actions: int
+    draws_matter: bool
+
+    @staticmethod
+    def of(jobs: Batch) -> "Program":
+        """Returns the program of a batch of jobs, which is traced once per structure, shapes and precision."""
+        key_index = jobs.paths.index("key") if "key" in jobs.paths else None
+        return _trace(jobs.skeleton, jobs.one(), key_index, float_dtype())
+
+    @functools.cached_property
+    def work(self) -> int:
+        """Roughly how many numbers one round of one run computes."""
+        return sum(_work(equation) for equation in self.step.equations)
+
+    @functools.cached_property
+    def input_bytes(self) -> int:
+        return _bytes(self.begin.inputs)
+
+    @functools.cached_property
+    def carry_bytes(self) -> int:
+        return _bytes(self.begin.outputs)
+
+    @functools.cached_property
+    def report_bytes(self) -> int:
+        return _bytes(self.report.outputs)
+
+
+@functools.lru_cache(maxsize=256)
+def _trace(skeleton: Skeleton, shapes: Sequence[Any], key_index: int | None, precision: np.dtype) -> Program:
+    found: dict[str, Any] = {}
+
+    def stages(arrays: list[Array], count: Array) -> Any:
+        job = skeleton.unpack(arrays)
+        first, found["carry"] = pack(job.begin())
+        # The barrier only names the carry, so that the other three stages can be cut off at it.
+        packed = jax.lax.optimization_barrier(first)
+        carry = found["carry"].unpack(packed)
+        report, found["report"] = pack(job.report(carry, count))
+        found["actions"] = max(job.environment.actions)
+        return first, packed, pack(job.step(carry, count))[0], pack(job.settle(carry))[0], report
+
+    closed, results = jax.make_jaxpr(stages, return_shape=True)(list(shapes), np.int32(0))
+    jaxpr = closed.jaxpr
+    first, carry, stepped, settled, report = jax.tree.structure(results).unflatten(jaxpr.outvars)
+    inputs = [*jaxpr.invars[:-1], *jaxpr.constvars]
+    begin = Graph.between(inputs, jaxpr.eqns, first)
+    later = [Graph.between([*inputs, *carry, jaxpr.invars[-1]], jaxpr.eqns, out) for out in (stepped, settled, report)]
+    return Program(
+        begin,
+        *later,
+        carry_skeleton=found["carry"],
+        report_skeleton=found["report"],
+        constants=[c if isinstance(c, jax.Array) else constant(np.asarray(c)) for c in closed.consts],
+        ranks=tuple(var.aval.ndim for var in inputs),
+        actions=found["actions"],
+        draws_matter=key_index is not None and inputs[key_index] in _sources(carry, begin, *later),
+    )
+
+
+def _sources(carry: Sequence[Var], begin: Graph, step: Graph, settle: Graph, report: Graph) -> frozenset[Var]:
+    """Every variable that a real-valued result is computed from, over any number of rounds."""
+
+    def reads(graph: Graph, outputs: Iterable[Any]) -> frozenset[Var]:
+        return Graph.between(graph.inputs, graph.equations, list(outputs)).reads
+
+    sources = reads(report, (var for var in (*carry, *report.outputs) if jnp.issubdtype(var.aval.dtype, jnp.inexact)))
+    while True:
+        needed = [index for index, var in enumerate(carry) if var in sources]
+        grown = sources.union(*(reads(graph, (graph.outputs[i] for i in needed)) for graph in (begin, step, settle)))
+        if grown == sources:
+            return sources
+        sources = grown
+
+
+def _work(equation: Any) -> int:
+    touched = equation.invars if equation.primitive.name == "dot_general" else equation.outvars
+    return max((math.prod(var.aval.shape) for var in touched), default=0)
+
+
+def _bytes(variables: Iterable[Any]) -> int:
+    return sum(math.prod(var.aval.shape) * var.aval.dtype.itemsize for var in variables)

@@ -1,0 +1,37 @@
+"""The progress bar of a long call."""
+
+import sys
+import time
+from typing import Any, Self
+
+_PATIENCE_SECONDS = 1.0
+
+
+class ProgressBar:
+    """Shows rounds played out of `total` on standard error, and clears itself at the end.
+
+    With `wanted=None` it appears only at a terminal, and only once the call has taken a second.
+    """
+
+    def __init__(self, total: int, wanted: bool | None) -> None:
+        self._total, self._bar = total, None
+        self._due = time.monotonic() + (0 if wanted else _PATIENCE_SECONDS)
+        self._wanted = sys.stderr is not None and sys.stderr.isatty() if wanted is None else wanted
+
+    def show(self, done: int) -> None:
+        if self._bar is None and self._wanted and time.monotonic() >= self._due:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            self._bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            self._bar.add_task("Playing", total=self._total)
+            self._bar.start()
+        if self._bar is not None:
+            self._bar.update(self._bar.task_ids[0], completed=done)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        if self._bar is not None:
+            self._bar.stop()

@@ -1,0 +1,95 @@
+"""Works out at which rounds a call stops to record, and whether the history will fit."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jaxtyping import Array
+
+from jaxlearn.core.values import as_array, as_count, is_traced
+
+# Below this, asking the system about its memory would cost more than it could save.
+_SURELY_FITS = 2**26
+
+
+class Recording(NamedTuple):
+    """When a call of `rounds` rounds records.
+
+    Attributes:
+        stops: After how many of this call's rounds to keep each entry; traced if it has to be.
+        longest: A bound on the rounds between two stops, the end included.
+        ok: False if traced stops turn out to be out of order or range.
+    """
+
+    rounds: int
+    stops: Any
+    longest: int
+    ok: Any = True
+
+
+class Results(NamedTuple):
+    """The packed arrays of a finished call. The history has a time axis after the batch axes."""
+
+    carry: list[Array]
+    report: list[Array]
+    history: list[Array]
+
+
+def plan_recording(record: Any, played: Any, rounds: int, entry_bytes: int) -> Recording:
+    """Reads `record`, whose rounds count from the start of the run, for a call that follows `played` rounds."""
+    played = played if is_traced(played) else int(played)
+    if record is None:
+        return Recording(rounds, np.zeros(0, np.int32), rounds)
+    if np.ndim(record) == 0:
+        return _every(as_count(record, "record", least=1), played, rounds, entry_bytes)
+
+    wanted = as_array(record, "record", "index")
+    if wanted.ndim != 1:
+        raise ValueError(f"record must be a number or a list of rounds, got shape {wanted.shape}")
+    _check_history(len(wanted), entry_bytes)
+    if is_traced((wanted, played)):
+        stops = wanted - played
+        in_order = (jnp.diff(stops, prepend=0, append=rounds) >= 0).all()
+        return Recording(rounds, jax.lax.cummax(jnp.clip(stops, 0, rounds)), rounds, in_order)
+    stops = np.asarray(wanted) - np.int32(played)
+    gaps = np.diff(stops, prepend=0, append=rounds)
+    if (gaps < 0).any():
+        raise ValueError(
+            f"record must list rounds from {played} to {played + rounds} in increasing order, "
+            f"got {np.array2string(np.asarray(wanted), threshold=8)}"
+        )
+    return Recording(rounds, stops, int(gaps.max()))
+
+
+def check_fits(size: int, what: str, advice: str) -> None:
+    """Raises unless there is room for `size` bytes, and for the copy that hands them over."""
+    if size < _SURELY_FITS:
+        return
+    device = jax.local_devices()[0].memory_stats() or {}
+    free = min(psutil.virtual_memory().available, device.get("bytes_limit", np.inf))
+    if 2 * size > free:
+        raise ValueError(
+            f"{what} would take {size / 1e9:,.1f} GB, and there is room for {free / 2e9:,.1f} GB: {advice}"
+        )
+
+
+def _every(period: int, played: Any, rounds: int, entry_bytes: int) -> Recording:
+    if not is_traced(played):
+        count = (played + rounds) // period - played // period
+    elif rounds % period == 0:
+        count = rounds // period
+    else:
+        raise ValueError(
+            f"when a traced run is resumed, record={period} must divide rounds={rounds}, "
+            "or the length of the history would be unknown"
+        )
+    _check_history(count, entry_bytes)
+    stops = period * np.arange(count, dtype=np.int32) + (period - played % period)
+    return Recording(rounds, stops, min(period, rounds))
+
+
+def _check_history(entries: int, entry_bytes: int) -> None:
+    advice = "thin it with a larger record=, or list the rounds to keep"
+    check_fits(entries * entry_bytes, f"a history of {entries:,} entries", advice)

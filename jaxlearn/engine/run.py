@@ -1,0 +1,97 @@
+"""What `play` returns."""
+
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxlearn.core.draws import as_key
+from jaxlearn.core.environment import Names
+from jaxlearn.engine.packing import Skeleton
+from jaxlearn.reports import text
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+
+class Statistics(eqx.Module):
+    """What a run and its history have in common. The four tuples hold one entry per player.
+
+    Attributes:
+        strategy: The mixed strategy for the next round.
+        average: The mean of the mixed strategies played.
+        payoff: The mean of `<strategy, payoffs>`.
+        regret: The best fixed action's mean payoff minus `payoff`. It may be negative.
+        measures: The results of `measures=`, by name.
+        round: The number of rounds played.
+        names: What the environment calls the players and their actions.
+    """
+
+    strategy: tuple[Float[Array, "*batch _actions"], ...]
+    average: tuple[Float[Array, "*batch _actions"], ...]
+    payoff: tuple[Float[Array, "*batch"], ...]
+    regret: tuple[Float[Array, "*batch"], ...]
+    measures: dict[str, Any]
+    round: Int[Array, "..."]
+    names: Names = eqx.field(static=True)
+
+    def to_xarray(self) -> "xr.Dataset":
+        """Returns the fields and measures as labeled arrays over the batch, `player` and `action`."""
+        from jaxlearn.reports.labeled import to_dataset
+
+        return to_dataset(self, timed=isinstance(self, History))
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """Returns the four fields as a long table, with one row per run, player and action."""
+        from jaxlearn.reports.labeled import to_table
+
+        return to_table(self.to_xarray())
+
+
+class History(Statistics):
+    """What a run would have returned at each recorded round, on a time axis after the batch axes."""
+
+
+class Continuation(eqx.Module):
+    """What `resume=` needs beside the learners' states. `setting` describes who played, and in what."""
+
+    environment: Any
+    tallies: tuple[Any, ...]
+    key: Array | None
+    measure_arrays: list[Array]
+    measure_skeleton: Skeleton = eqx.field(static=True)
+    setting: tuple[str, ...] = eqx.field(static=True)
+    sample: bool = eqx.field(static=True)
+    alternating: bool = eqx.field(static=True)
+
+
+class Run(Statistics):
+    """The result of `play`: a pytree whose arrays lead with the batch axes.
+
+    Attributes:
+        state: Each learner's state.
+        ok: Whether each run stayed finite, with strategies that are probability distributions.
+        history: The recorded rounds, or `None`.
+    """
+
+    state: tuple[Any, ...]
+    ok: Bool[Array, "*batch"]
+    history: History | None
+    continuation: Continuation
+
+    @property
+    def key(self) -> PRNGKeyArray | None:
+        """The keys of the runs, or `None` if none was given."""
+        return None if self.continuation.key is None else as_key(self.continuation.key)
+
+    def __repr__(self) -> str:
+        return text.describe(self) if text.can_describe(self) else super().__repr__()
+
+
+class RunFailed(FloatingPointError):
+    """Some runs went non-finite or left the simplex. `run` holds every result, and `run.ok` says which."""
+
+    def __init__(self, message: str, run: Run | None = None) -> None:
+        super().__init__(message)
+        self.run = run

@@ -1,0 +1,49 @@
+"""Checks, while tracing, what users' learners, environments and measures return."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxlearn.core.learner import Learner
+from jaxlearn.core.values import float_dtype
+
+
+def first_state(state: Any, owner: Any) -> Any:
+    """Turns the result of `owner.init` into arrays that a loop can carry."""
+    try:
+        return jax.tree.map(jnp.asarray, state)
+    except TypeError:
+        raise TypeError(f"{type(owner).__name__}.init must return a pytree of arrays, got {state!r:.80}") from None
+
+
+def next_state(before: Any, after: Any, owner: Any) -> Any:
+    """Returns `after` once it has the structure, shapes and dtypes of `before`."""
+    name = f"{type(owner).__name__}.update"
+    if jax.tree.structure(before) != jax.tree.structure(after):
+        raise TypeError(
+            f"{name} must return a state with the structure that init gave, "
+            f"{jax.tree.structure(before)}, got {jax.tree.structure(after)}"
+        )
+
+    def conform(path: Any, old: Array, new: Array) -> Array:
+        new = jnp.asarray(new)
+        if jnp.issubdtype(old.dtype, jnp.integer) and jnp.issubdtype(new.dtype, jnp.integer):
+            new = new.astype(old.dtype)
+        if (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise TypeError(
+                f"{name} must keep the shape and dtype of state{jax.tree_util.keystr(path)}, "
+                f"{old.dtype}{list(old.shape)}, got {new.dtype}{list(new.shape)}"
+            )
+        return new
+
+    return jax.tree.map_with_path(conform, before, after)
+
+
+def strategy_of(learner: Learner, state: Any, actions: int) -> Float[Array, " actions"]:
+    """Returns the learner's strategy once it has one probability per action."""
+    strategy = jnp.asarray(learner.strategy(state), float_dtype())
+    if strategy.shape != (actions,):
+        raise ValueError(f"{type(learner).__name__}.strategy must have shape ({actions},), got {strategy.shape}")
+    return strategy

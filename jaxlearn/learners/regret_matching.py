@@ -1,0 +1,58 @@
+"""Regret matching and regret matching+."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxlearn.core.learner import Feedback, Learner, Problem
+from jaxlearn.core.sums import Sum
+
+
+class RegretMatchingState(NamedTuple):
+    regrets: Sum
+    start: Float[Array, " actions"] | None
+
+
+class RegretMatching(Learner):
+    """`p ∝ max(R, 0)`, where `R` sums `payoffs - <strategy, payoffs>`.
+
+    While no regret is positive it plays uniformly, or `start=` if that was given. It has nothing to
+    tune and ignores the unit of payoff. With payoffs in [0, 1], the average regret after `n` rounds is
+    at most `sqrt((K - 1) / n)` against any opponent.
+
+        >>> run = jl.play(jl.Stream([[5.0, 4.0, 0.0]]), jl.RegretMatching())
+        >>> print(run.strategy[0].round(2))
+        [0.67 0.33 0.  ]
+
+    Hart and Mas-Colell (2000), "A simple adaptive procedure leading to correlated equilibrium", and
+    Tammelin (2014), "Solving large imperfect information games using CFR+".
+
+    Attributes:
+        plus: Clip `R` at 0 after each round.
+    """
+
+    plus: bool = eqx.field(static=True, default=False)
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.plus, bool | np.bool_):
+            raise TypeError(f"plus must be True or False, got {self.plus!r:.60}")
+
+    def init(self, problem: Problem) -> RegretMatchingState:
+        return RegretMatchingState(Sum.of(jnp.zeros(problem.actions)), problem.start)
+
+    def strategy(self, state: RegretMatchingState) -> Float[Array, " actions"]:
+        positive = jnp.where(state.regrets.value > 0, state.regrets.value, 0)
+        total = jnp.sum(positive)
+        default = 1 / len(positive) if state.start is None else state.start
+        return jnp.where(total > 0, positive / jnp.where(total > 0, total, 1), default)
+
+    def update(self, state: RegretMatchingState, feedback: Feedback) -> RegretMatchingState:
+        regrets = state.regrets.add(feedback.regrets)
+        if self.plus:
+            negative = regrets.value < 0
+            regrets = jax.tree.map(lambda part: jnp.where(negative, 0, part), regrets)
+        return RegretMatchingState(regrets, state.start)

@@ -1,0 +1,50 @@
+"""Smooth fictitious play, with or without recency."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxlearn.core.fields import field
+from jaxlearn.core.learner import Feedback, Learner, Problem
+from jaxlearn.core.sums import Sum
+
+# A logit response is never exactly pure, so this stands for a starting probability of 0.
+_NEVER = 1e-30
+
+
+class SmoothFictitiousPlay(Learner):
+    """The logit response `softmax(z / temperature)` to an average `z` of the payoff vectors.
+
+    `z` starts at 0. It is the plain average, or moves by `recency · (payoffs - z)` each round. With
+    payoffs in [0, 1] and the plain average, long-run average regret is at most `temperature · log(K)`.
+
+        >>> run = jl.play(jl.Stream([[2.0, 0.0]]), jl.SmoothFictitiousPlay(1 / math.log(3), recency=0.5))
+        >>> print(run.strategy[0].round(2))
+        [0.75 0.25]
+
+    `start=` sets `z` to `temperature · log(start)`. The plain average forgets that after one round.
+
+    Fudenberg and Levine (1995), "Consistency and cautious fictitious play", and (2014), "Recency,
+    consistent learning, and Nash equilibrium".
+
+    Attributes:
+        temperature: The noise in the response, in units of payoff.
+        recency: The weight of the latest round, from 0 to 1.
+    """
+
+    temperature: Float[Array, "*batch"] = field(domain="positive")
+    recency: Float[Array, "*batch"] | None = field(domain="unit", default=None)
+
+    def init(self, problem: Problem) -> Sum:
+        if problem.start is None:
+            return Sum.of(jnp.zeros(problem.actions))
+        return Sum.of(self.temperature * jnp.log(jnp.maximum(problem.start, _NEVER)))
+
+    def strategy(self, state: Sum) -> Float[Array, " actions"]:
+        # Shifting before dividing keeps a tiny temperature from overflowing.
+        weights = jnp.exp((state.value - jax.lax.stop_gradient(jnp.max(state.value))) / self.temperature)
+        return weights / jnp.sum(weights)
+
+    def update(self, state: Sum, feedback: Feedback) -> Sum:
+        gain = 1 / feedback.round.astype(state.value.dtype) if self.recency is None else self.recency
+        return state.add(gain * (feedback.centered - state.value))

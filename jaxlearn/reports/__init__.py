@@ -1,0 +1,1 @@
+"""Shows runs as text, labeled arrays and tables."""

@@ -1,0 +1,51 @@
+"""Rates that change with the round."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxlearn.core.fields import field
+from jaxlearn.core.values import float_dtype
+
+__all__ = ["Power", "Schedule"]
+
+
+class Schedule(eqx.Module):
+    """A function of the round whose parameters, declared with `jl.field`, batch and differentiate."""
+
+    @abc.abstractmethod
+    def __call__(self, round: Int[ArrayLike, ""]) -> Float[Array, ""]:
+        """Returns the value for `round`, counted from 1."""
+
+
+class Power(Schedule):
+    """`scale * round ** exponent`. A negative exponent decays.
+
+    >>> float(jl.schedules.Power(scale=2.0, exponent=-0.5)(4))
+    1.0
+    """
+
+    scale: Float[Array, "*batch"] = field(domain="nonnegative")
+    exponent: Float[Array, "*batch"] = field()
+
+    def __call__(self, round: Int[ArrayLike, ""]) -> Float[Array, ""]:
+        # XLA vectorizes exp and log on the CPU, but not pow.
+        return self.scale * jnp.exp(self.exponent * jnp.log(jnp.asarray(round, self.scale.dtype)))
+
+
+class FromSteps(Schedule):
+    """An optax schedule: a function of the number of updates made so far, which starts at 0."""
+
+    function: Callable[[Any], ArrayLike] = eqx.field(static=True)
+
+    def __call__(self, round: Int[ArrayLike, ""]) -> Float[Array, ""]:
+        return jnp.asarray(self.function(round - 1), float_dtype())
+
+
+def as_schedule(value: Any) -> Any:
+    """Wraps a plain function, which is no pytree of arrays, and leaves anything else as it is."""
+    return FromSteps(value) if callable(value) and not isinstance(value, Schedule) else value
