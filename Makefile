@@ -1,0 +1,40 @@
+# Every target sets up what it needs in $(VENV). Choose the interpreter with PYTHON=python3.13.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test check format bench clean
+
+demo: $(VENV)/.with-core
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.with-dev
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 $(ARGS)
+
+check: $(VENV)/.with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python
+
+format: $(VENV)/.with-dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+# The peer libraries have no wheels for some platforms, and the benchmark runs without them.
+bench: $(VENV)/.with-bench
+	-@$(MAKE) --no-print-directory peers
+	$(BIN)/python experiments/benchmarks/run.py $(ARGS)
+
+.PHONY: peers
+peers: $(VENV)/.with-peers
+
+clean:
+	rm -rf $(VENV) out
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxlearn needs Python 3.11 or later")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter core,$*),,[$*])'
+	@touch $@

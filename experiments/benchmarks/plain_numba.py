@@ -1,0 +1,92 @@
+"""The jobs as an expert would write them in numba: float32, `prange`, `fastmath` and constant sizes."""
+
+import functools
+
+import numba
+import numpy as np
+
+F = np.float32
+inlined = numba.njit(fastmath=True, inline="always", error_model="numpy")
+
+
+@functools.cache
+def _compile(k, sampled):
+    """Scores move by `scores = keep * scores + gain * payoffs`, and are played by `softmax(sharpness * scores)`."""
+
+    @inlined
+    def softmax(scores, sharpness, out, player):
+        top = scores[player, 0]
+        for i in range(1, k):
+            top = max(top, scores[player, i])
+        total = F(0)
+        for i in range(k):
+            out[player, i] = np.exp(sharpness * (scores[player, i] - top))
+            total += out[player, i]
+        scale = F(1) / total
+        for i in range(k):
+            out[player, i] *= scale
+
+    @numba.njit(parallel=True, fastmath=True, error_model="numpy")
+    def play(a, b, sharpness, keep, gain, rounds):
+        games = len(a)
+        strategy, average = np.empty((games, 2, k), F), np.empty((games, 2, k), F)
+        payoff, regret = np.empty((games, 2), F), np.empty((games, 2), F)
+        for game in numba.prange(games):
+            # table[player, the other's action, own action], so that inner loops are contiguous.
+            table = np.empty((2, k, k), F)
+            for i in range(k):
+                for j in range(k):
+                    table[0, j, i], table[1, i, j] = a[game, i, j], b[game, i, j]
+            scores, played, totals = np.zeros((2, k), F), np.zeros((2, k), F), np.zeros((2, k), F)
+            p, u, earned = np.empty((2, k), F), np.empty((2, k), F), np.zeros(2, F)
+            seed = np.uint64(game + 1) * np.uint64(0x9E3779B97F4A7C15)
+            for _ in range(rounds):
+                softmax(scores, sharpness, p, 0)
+                softmax(scores, sharpness, p, 1)
+                for player in range(2):
+                    if sampled:
+                        # A linear congruential generator: far cheaper than np.random, or than Threefry.
+                        seed = seed * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+                        uniform, below, action = F(np.int32(seed >> np.uint64(40))) * F(2.0**-24), F(0), 0
+                        for j in range(k - 1):
+                            below += p[1 - player, j]
+                            action += below <= uniform
+                        for i in range(k):
+                            u[player, i] = table[player, action, i]
+                    else:
+                        for i in range(k):
+                            u[player, i] = 0
+                        for j in range(k):
+                            weight = p[1 - player, j]
+                            for i in range(k):
+                                u[player, i] += table[player, j, i] * weight
+                for player in range(2):
+                    mean = F(0)
+                    for i in range(k):
+                        scores[player, i] = keep * scores[player, i] + gain * u[player, i]
+                        played[player, i] += p[player, i]
+                        totals[player, i] += u[player, i]
+                        mean += p[player, i] * u[player, i]
+                    earned[player] += mean
+            for player in range(2):
+                softmax(scores, sharpness, strategy[game], player)
+                best = totals[player, 0]
+                for i in range(k):
+                    average[game, player, i] = played[player, i] / rounds
+                    best = max(best, totals[player, i])
+                payoff[game, player], regret[game, player] = earned[player] / rounds, (best - earned[player]) / rounds
+        return strategy, average, payoff, regret
+
+    return play
+
+
+def _by_player(results):
+    return tuple((array[:, 0], array[:, 1]) for array in results)
+
+
+def hedge(a, b, rate, rounds, decay=1.0):
+    return _by_player(_compile(a.shape[1], False)(a, b, F(rate), F(decay), F(1), rounds))
+
+
+def smooth_fictitious_play(a, b, temperature, recency, rounds):
+    return _by_player(_compile(a.shape[1], True)(a, b, F(1 / temperature), F(1 - recency), F(recency), rounds))

@@ -1,0 +1,155 @@
+"""Races `jl.play` against hand-written JAX and numba, and times the peer libraries that are installed.
+
+    python experiments/benchmarks/run.py [part of a job's name]
+
+Contenders take turns in one process, warmed up, on every core. Each time is a median, and counts only once
+the contenders' results agree. The exit status is 1 if a target is missed.
+"""
+
+import functools
+import os
+import platform
+import statistics
+import sys
+import time
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import plain_jax
+import plain_numba
+from peers import PEERS
+
+import jaxlearn as jl
+
+REPEATS = 5
+RATE, TEMPERATURE, RECENCY, DECAY = 0.1, 0.1, 0.05, 0.99
+
+
+class Cautious(jl.Learner):
+    """A user's own rule, written with no thought for speed."""
+
+    rate: jax.Array = jl.field(domain="positive")
+
+    def init(self, problem):
+        return jnp.zeros(problem.actions)
+
+    def strategy(self, state):
+        return jax.nn.softmax(self.rate * state)
+
+    def update(self, state, feedback):
+        return DECAY * state + feedback.payoffs
+
+
+class Job(NamedTuple):
+    rule: str
+    actions: int
+    games: int
+    rounds: int
+    target: float
+    in_jit: bool = False
+    against: tuple[str, ...] = ("JAX", "numba")
+
+    @property
+    def name(self):
+        return f"{self.rule}{', inside jit' * self.in_jit}, {self.games:,} of {self.actions}×{self.actions}"
+
+
+JOBS = [
+    Job("Hedge", 2, 4096, 2000, 5),
+    Job("Hedge", 3, 4096, 2000, 5),
+    Job("Hedge", 10, 4096, 1000, 2),
+    Job("Hedge", 100, 64, 2000, 1),
+    Job("Hedge", 3, 1, 200_000, 1, against=("JAX",)),
+    Job("Smooth FP, sampled", 3, 4096, 2000, 3),
+    Job("Smooth FP, sampled", 10, 4096, 1000, 2),
+    Job("Own learner", 3, 4096, 2000, 5),
+    Job("Hedge", 3, 4096, 2000, 4, in_jit=True, against=("JAX",)),
+    Job("Own learner", 3, 4096, 2000, 4, in_jit=True, against=("JAX",)),
+]
+
+
+def contenders(job):
+    """Returns each contender as a function of the number of rounds."""
+    games = jl.games.random(jax.random.key(0), (job.actions, job.actions), job.games)
+    on_device, on_host, key = games.payoffs, [np.asarray(x) for x in games.payoffs], None
+    if "sampled" in job.rule:
+        learner, key = jl.SmoothFictitiousPlay(TEMPERATURE, RECENCY), jax.random.key(1)
+        in_jax = functools.partial(plain_jax.smooth_fictitious_play, *on_device, TEMPERATURE, RECENCY, key=key)
+        in_numba = functools.partial(plain_numba.smooth_fictitious_play, *on_host, TEMPERATURE, RECENCY)
+    else:
+        learner, decay = (jl.Hedge(RATE), 1.0) if job.rule == "Hedge" else (Cautious(RATE), DECAY)
+        in_jax = functools.partial(plain_jax.hedge, *on_device, RATE, decay=decay)
+        in_numba = functools.partial(plain_numba.hedge, *on_host, RATE, decay=decay)
+
+    def ours(games, learner, key, rounds):
+        run = jl.play(games, learner, rounds, key=key, progress=False)
+        return run.strategy, run.average, run.payoff, run.regret
+
+    ours = jax.jit(ours, static_argnums=3) if job.in_jit else ours
+    return {"jaxlearn": functools.partial(ours, games, learner, key), "JAX": in_jax, "numba": in_numba}
+
+
+def check_agreement(job, calls):
+    """Compares 100 rounds, before chaos can amplify rounding. Sampled runs agree only in distribution."""
+    ours, *others = (jax.tree.leaves(call(100)) for call in calls.values())
+    for theirs in others:
+        for mine, other in zip(ours, theirs, strict=True):
+            gap = np.asarray(mine) - np.asarray(other)
+            if "sampled" in job.rule:
+                assert np.all(abs(gap.mean(0)) < 5 * gap.std(0) / np.sqrt(job.games)), f"{job.name} disagrees"
+                assert np.corrcoef(np.ravel(mine), np.ravel(other))[0, 1] > 0.2, f"{job.name} disagrees"
+            else:
+                assert abs(gap).max() < 1e-4, f"{job.name} disagrees by {abs(gap).max()}"
+
+
+def seconds(call, *arguments):
+    began = time.perf_counter()
+    jax.block_until_ready(call(*arguments))
+    return time.perf_counter() - began
+
+
+def race(job):
+    calls = contenders(job)
+    first = {name: seconds(call, job.rounds) for name, call in calls.items()}
+    check_agreement(job, calls)
+    times = {name: [] for name in calls}
+    for _ in range(REPEATS):
+        for name, call in calls.items():
+            # Idle workers of the last contender spin for a moment, and would take a core from the next.
+            time.sleep(0.05)
+            times[name].append(seconds(call, job.rounds))
+    speed = {name: job.games * job.rounds / statistics.median(own) / 1e6 for name, own in times.items()}
+    ratio = speed["jaxlearn"] / max(speed[name] for name in job.against)
+    target = f"{job.target}×{' JAX' * (job.against == ('JAX',))}{' MISSED' * (ratio < job.target)}"
+    speeds = " | ".join(f"{value:.3g}" if value < 1000 else f"{value:.0f}" for value in speed.values())
+    firsts = " / ".join(f"{value:.1f}" for value in first.values())
+    print(f"| {job.name} | {job.rounds:,} | {speeds} | {ratio:.1f}× | {target} | {firsts} |", flush=True)
+    return ratio >= job.target
+
+
+def time_peers(rounds=5000):
+    a, b = np.random.default_rng(0).uniform(size=(2, 3, 3))
+    print("\n| Peer, on one game of 3×3 | Rounds a second |\n|---|--:|")
+    for name, peer in PEERS.items():
+        try:
+            peer(a, b, 10)
+        except ImportError:
+            print(f"| {name} | not installed |")
+        else:
+            print(f"| {name} | {rounds / statistics.median(seconds(peer, a, b, rounds) for _ in range(REPEATS)):,.0f} |")
+
+
+def main(wanted=""):
+    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}")
+    print("Speeds are in millions of rounds a second. First calls include compilation.\n")
+    print("| Job | Rounds | jaxlearn | JAX | numba | Ratio | Target | First calls, s |\n|---|--:|--:|--:|--:|--:|---|--:|")
+    met = [race(job) for job in JOBS if wanted in job.name]
+    if not wanted:
+        time_peers()
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
