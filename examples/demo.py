@@ -29,7 +29,9 @@ def main(path):
         run = jax.block_until_ready(jl.play(game, learner, ROUNDS, key=keys, record=record))
         seconds.append(time.perf_counter() - began)
     print(f"{game.title}: smooth fictitious play, temperature 0.1, recency 0.05\n{run}\n")
-    print(f"{RUNS * ROUNDS / seconds[1]:,.0f} rounds per second ({seconds[0]:.1f} s for the first call, which compiles)")
+    print(
+        f"{RUNS * ROUNDS / seconds[1]:,.0f} rounds per second ({seconds[0]:.1f} s for the first call, which compiles)"
+    )
 
     # A run's draws depend only on its key, so the first can be replayed alone in full detail.
     first = jl.play(game, learner, 600, key=keys[0], record=1)

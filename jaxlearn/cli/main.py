@@ -38,7 +38,11 @@ _CATALOG = "\n\n".join(
 )
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False, epilog=_CATALOG
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    epilog=_CATALOG,
 )
 
 
@@ -50,11 +54,17 @@ def main() -> None:
 @app.command(epilog=_CATALOG)
 def play(
     game: Annotated[str, typer.Argument(metavar="GAME", help="A Gambit .nfg file or a named game.")],
-    learner: Annotated[list[str], typer.Option(help="A learner, spelled as in Python: one for all, or one per player.")],
+    learner: Annotated[
+        list[str], typer.Option(help="A learner, spelled as in Python: one for all, or one per player.")
+    ],
     rounds: Annotated[int, typer.Option(help="How many rounds to play.")],
     runs: Annotated[int | None, typer.Option(help="Draw actions, in this many independent runs.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Draw actions, with this seed. It is 0 with --runs alone.")] = None,
-    start: Annotated[list[str] | None, typer.Option(help="A first strategy, such as 0.9,0.1: one per player.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="Draw actions, with this seed. It is 0 with --runs alone.")
+    ] = None,
+    start: Annotated[
+        list[str] | None, typer.Option(help="A first strategy, such as 0.9,0.1: one per player.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
 ) -> None:
     """Play a game and print each player's average play, payoff and regret.
@@ -77,14 +87,22 @@ def play(
 
     if as_json:
         setting = {"game": chosen.title or game, "learners": learner, "rounds": rounds, "runs": run.ok.size}
-        typer.echo(json.dumps({**setting, "seed": seed, "seconds": seconds, "players": text.summarize(run)}, indent=2))
+        typer.echo(
+            json.dumps(
+                {**setting, "seed": seed, "seconds": seconds, "players": text.summarize(run)}, indent=2
+            )
+        )
     else:
         typer.echo(f"{text.printable(chosen.title or game, longest=100)}\n{run}")
         typer.echo(f"{run.ok.size * rounds / seconds:,.0f} rounds per second, compilation included", err=True)
 
 
 def _game(spelled: str) -> jl.Game:
-    if Path(spelled).suffix.isascii() and Path(spelled).suffix[1:].isalpha() and not spelled.startswith("jl."):
+    if (
+        Path(spelled).suffix.isascii()
+        and Path(spelled).suffix[1:].isalpha()
+        and not spelled.startswith("jl.")
+    ):
         return jl.read_game(spelled)
     return build(spelled, _GAMES, {}, "game")
 
@@ -92,7 +110,9 @@ def _game(spelled: str) -> jl.Game:
 def _learner(spelled: str) -> jl.Learner:
     learner = build(spelled, _LEARNERS, _SCHEDULES, "learner")
     if shape := Batch.of(learner).shape:
-        raise ValueError(f"{spelled:.60} spells {math.prod(shape)} learners: give each hyperparameter one value")
+        raise ValueError(
+            f"{spelled:.60} spells {math.prod(shape)} learners: give each hyperparameter one value"
+        )
     return learner
 
 
@@ -100,5 +120,9 @@ def _keys(seed: int, runs: int | None) -> Any:
     key = jax.random.key(as_count(seed, "--seed"), impl="threefry2x32")
     if runs is None:
         return key
-    check_fits(as_count(runs, "--runs", least=1) * np.dtype(np.uint32).itemsize * 64, f"{runs:,} runs", "ask for fewer")
+    check_fits(
+        as_count(runs, "--runs", least=1) * np.dtype(np.uint32).itemsize * 64,
+        f"{runs:,} runs",
+        "ask for fewer",
+    )
     return jax.random.split(key, runs)

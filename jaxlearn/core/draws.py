@@ -15,6 +15,8 @@ from jaxlearn.core.values import float_dtype
 _UNIFORMS = 0x4000_0000
 _KEYS = 0x8000_0000
 
+_UNROLL = 32
+
 
 def as_key(key: Any) -> PRNGKeyArray:
     """Converts JAX keys of either style to typed Threefry keys."""
@@ -57,6 +59,12 @@ class Dice:
 
 def pick(strategy: Float[Array, " actions"], uniform: Float[Array, ""]) -> Int[Array, ""]:
     """Inverts the distribution function of `strategy`. Rounding never picks an action of probability 0."""
-    strategy = jax.lax.stop_gradient(strategy)
-    reached = (jnp.cumsum(strategy) - strategy <= uniform) & (strategy > 0)
-    return jnp.max(jnp.where(reached, jnp.arange(len(strategy), dtype=jnp.int32), 0))
+
+    def visit(seen: tuple[Array, Array], action: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+        (picked, below), (index, probability) = seen, action
+        return (jnp.where((below <= uniform) & (probability > 0), index, picked), below + probability), None
+
+    actions = jnp.arange(len(strategy), dtype=jnp.int32), jax.lax.stop_gradient(strategy)
+    (picked, _), _ = jax.lax.scan(visit, (jnp.int32(0), jnp.zeros_like(uniform)), actions, unroll=_UNROLL)
+    # Without the barrier, XLA repeats the search for every number that depends on the action.
+    return jax.lax.optimization_barrier(picked)

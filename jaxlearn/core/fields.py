@@ -89,7 +89,9 @@ def is_dynamic(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | np.ndarray | np.generic | float)
 
 
-def leaves(tree: Any, path: str = "", declaration: Declaration | None = None, owner: Any = None) -> Iterator[Leaf]:
+def leaves(
+    tree: Any, path: str = "", declaration: Declaration | None = None, owner: Any = None
+) -> Iterator[Leaf]:
     """Yields the dynamic leaves of `tree`, in JAX's order."""
     if is_dynamic(tree):
         yield _leaf(np.asarray(tree) if isinstance(tree, float) else tree, path, declaration, owner)

@@ -15,9 +15,7 @@ NO_ACTION = (
     "no action was drawn: pass key=jax.random.key(seed) to play and leave sample on, "
     "or action= to an online update"
 )
-NO_OUTCOMES = (
-    "this setting shows only payoff vectors: use a Game, or Stream.from_outcomes(utility, outcomes)"
-)
+NO_OUTCOMES = "this setting shows only payoff vectors: use a Game, or Stream.from_outcomes(utility, outcomes)"
 
 
 def available(value: T | None, name: str, reason: str) -> T:

@@ -84,7 +84,10 @@ def describe_setting(
     """Describes what must stay the same for a run's state to make sense when it is resumed."""
 
     def kind(module: Any) -> str:
-        given = (jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in jax.tree.leaves_with_path(module))
+        given = (
+            jax.tree_util.keystr(path, simple=True, separator=".")
+            for path, _ in jax.tree.leaves_with_path(module)
+        )
         return f"{type(module).__name__}({', '.join(given)})"
 
     return (
@@ -115,7 +118,9 @@ def _as_learners(learners: Any, players: int) -> tuple[Learner, ...]:
         require(learners, Learner, "learners", "a jl.Learner, or a list with one per player")
         return (learners,) * players
     if len(learners) != players:
-        raise ValueError(f"learners must be one learner or a list of {players}, one per player, got {len(learners)}")
+        raise ValueError(
+            f"learners must be one learner or a list of {players}, one per player, got {len(learners)}"
+        )
     for player, learner in enumerate(learners):
         require(learner, Learner, f"learners[{player}]", "a jl.Learner")
     return tuple(learners)
@@ -135,7 +140,9 @@ def _as_starts(start: Any, actions: tuple[int, ...]) -> tuple[Array | None, ...]
         given = f"an array of shape {start.shape}" if hasattr(start, "shape") else f"{start!r:.60}"
         example = ", ".join(f"strategy_{player}" for player in range(len(actions)))
         raise ValueError(f"start must be a list with one strategy per player, as in [{example}], got {given}")
-    return tuple(None if own is None else as_start(own, actions[i], f"start[{i}]") for i, own in enumerate(start))
+    return tuple(
+        None if own is None else as_start(own, actions[i], f"start[{i}]") for i, own in enumerate(start)
+    )
 
 
 def _check_same_setting(earlier: Sequence[str], now: Sequence[str]) -> None:

@@ -7,6 +7,13 @@ import jax
 from jax.extend.core import JaxprEqn, Var
 
 
+class Value(NamedTuple):
+    """An array that a graph computes: either it has a last axis of runs, or it is the same for all."""
+
+    array: Any
+    batched: bool
+
+
 class Graph(NamedTuple):
     """The equations that lead from `inputs` to `outputs`, and the variables that they read."""
 

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 import time
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -28,40 +28,42 @@ def run_on_host(
 ) -> Results:
     """Plays the batch of shape `shape`. How the work is cut up has no effect on the results."""
     workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    call = _Call(program, Layout.of(program, shape, workers), inputs, recording)
-    with ThreadPoolExecutor(workers) as pool, ProgressBar(call.total, progress) as bar:
-        try:
-            waiting = [pool.submit(call.play_slab, offset) for offset in call.done]
-            while waiting:
-                finished, waiting = wait(waiting, 0.1, FIRST_EXCEPTION)
-                for slab in finished:
-                    slab.result()
-                bar.show(sum(call.done.values()))
-        finally:
-            call.cancelled.set()
+    layout = Layout.of(program, shape, inputs, workers)
+    with ProgressBar(layout.runs * recording.rounds, progress) as bar:
+        call = _Call(program, layout, inputs, recording, bar)
+        offsets = range(0, layout.runs, layout.rows)
+        if len(offsets) == 1:
+            call.play_slab(0)
+        else:
+            with ThreadPoolExecutor(workers) as pool:
+                try:
+                    list(pool.map(call.play_slab, offsets))
+                finally:
+                    call.cancelled.set()
     return jax.device_put(jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), call.results))
 
 
 class _Call:
     """The state of one call. Each slab writes its own rows of `results`."""
 
-    def __init__(self, program: Program, layout: Layout, inputs: list[Array], recording: Recording) -> None:
-        self.layout, self.inputs, self.recording = layout, inputs, recording
+    def __init__(
+        self, program: Program, layout: Layout, inputs: list[Array], recording: Recording, bar: ProgressBar
+    ) -> None:
+        self.layout, self.inputs, self.recording, self.bar = layout, inputs, recording, bar
         # Each span gathers its inputs anew, so long streams get long spans and room to record them.
         room = max(_SPAN_HISTORY_BYTES // layout.rows, program.input_bytes) // program.report_bytes
         self.slots = min(len(recording.stops), max(room, 1)) + 1
         self.first_span = max(_FIRST_SPAN_WORK // layout.rows, 4 * program.input_bytes) // program.work
         # Workers only execute: they do not inherit contexts such as `jax.enable_x64`.
-        given = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding) for x in inputs)
+        given = tuple((array.shape, array.dtype, array.sharding) for array in inputs)
         self.begin, self.advance = _compile(program, layout, given, self.slots)
 
         def empty(variables: Any, *leading: int) -> list[Any]:
             return [np.empty((layout.runs, *leading, *var.aval.shape), var.aval.dtype) for var in variables]
 
         reports = program.report.outputs
-        self.results = Results(empty(program.begin.outputs), empty(reports), empty(reports, len(recording.stops)))
-        self.done = dict.fromkeys(range(0, layout.runs, layout.rows), 0)
-        self.total = layout.runs * recording.rounds
+        history = empty(reports, len(recording.stops)) if recording.wanted else []
+        self.results = Results(empty(program.begin.outputs), empty(reports), history)
         self.cancelled = threading.Event()
 
     def play_slab(self, offset: int) -> None:
@@ -74,13 +76,17 @@ class _Call:
             carry = carry or self.begin(self.inputs, np.int32(offset))
             carry, reports = self.advance(self.inputs, np.int32(offset), carry, np.int32(played), stops)
             reports = [np.asarray(array)[:runs] for array in reports]
-            for history, array in zip(self.results.history, reports, strict=True):
+            for history, array in zip(self.results.history, reports, strict=False):
                 history[rows, kept : kept + keep] = array[:, :keep]
-            speed = (int(stops[-1]) - played) / (time.perf_counter() - began)
-            played, kept, span = int(stops[-1]), kept + keep, max(span, int(speed * _SPAN_SECONDS))
-            self.done[offset] = runs * played
+            gained = int(stops[-1]) - played
+            span = max(span, int(gained * _SPAN_SECONDS / (time.perf_counter() - began)))
+            played, kept = played + gained, kept + keep
+            self.bar.advance(runs * gained)
             if played == rounds and kept == len(self.recording.stops):
-                finals = [*(np.asarray(array)[:runs] for array in carry), *(array[:, -1] for array in reports)]
+                finals = [
+                    *(np.asarray(array)[:runs] for array in carry),
+                    *(array[:, -1] for array in reports),
+                ]
                 for result, array in zip([*self.results.carry, *self.results.report], finals, strict=True):
                     result[rows] = array
                 return
@@ -99,10 +105,13 @@ class _Call:
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(program: Program, layout: Layout, inputs: tuple[Any, ...], slots: int) -> tuple[Any, Any]:
+def _compile(program: Program, layout: Layout, given: tuple[Any, ...], slots: int) -> tuple[Any, Any]:
+    inputs = [jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape, dtype, sharding in given]
     count, stops = np.int32(0), np.zeros(slots, np.int32)
-    begin = jax.jit(functools.partial(slabs.begin, program, layout)).lower(list(inputs), count).compile()
+    begin = jax.jit(functools.partial(slabs.begin, program, layout)).lower(inputs, count).compile()
     pairs = zip(begin.out_info, begin.output_shardings, strict=True)
     carry = [jax.ShapeDtypeStruct(out.shape, out.dtype, sharding=sharding) for out, sharding in pairs]
-    advance = jax.jit(functools.partial(slabs.advance, program, layout), out_shardings=(begin.output_shardings, None))
-    return begin, kernel.compile_wide(advance.lower(list(inputs), count, carry, count, stops))
+    advance = jax.jit(
+        functools.partial(slabs.advance, program, layout), out_shardings=(begin.output_shardings, None)
+    )
+    return begin, kernel.compile_wide(advance.lower(inputs, count, carry, count, stops))

@@ -97,7 +97,9 @@ class Job(eqx.Module):
         healthy += [jnp.isfinite(value) for value in (*payoff, *regret)]
         healthy += [~jnp.isnan(x).any() for x in jax.tree.leaves(carry.states) if eqx.is_inexact_array(x)]
         ok = jax.tree.reduce(jnp.logical_and, healthy)
-        return Report(strategy, average, payoff, regret, dict(zip(sorted(self.measures), others, strict=True)), ok)
+        return Report(
+            strategy, average, payoff, regret, dict(zip(sorted(self.measures), others, strict=True)), ok
+        )
 
     @property
     def _all_measures(self) -> tuple[Measure, ...]:
@@ -128,7 +130,9 @@ class Job(eqx.Module):
             payoffs = jnp.asarray(payoffs, float_dtype())
             if payoffs.shape != strategy.shape:
                 name = type(self.environment).__name__
-                raise ValueError(f"{name}.observe must give payoffs of shape {strategy.shape}, got {payoffs.shape}")
+                raise ValueError(
+                    f"{name}.observe must give payoffs of shape {strategy.shape}, got {payoffs.shape}"
+                )
             seen = Feedback(payoffs, strategy, round, action, outcome, dice and dice.key(player))  # pyright: ignore[reportArgumentType]
             states[player] = next_state(states[player], learner.update(states[player], seen), learner)
             feedback.append(seen)

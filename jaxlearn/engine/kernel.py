@@ -13,6 +13,7 @@ from jax.extend.core import jaxprs_in_params
 from jaxtyping import Array
 
 from jaxlearn.engine.lanes import ELEMENTWISE
+from jaxlearn.engine.rewrites import SHORT
 
 # What XLA's single-kernel emitter is known to handle. It fails on scatters, sorts and library calls.
 _EMITTABLE = ELEMENTWISE | frozenset(
@@ -58,15 +59,34 @@ def _is_matrix_times_vector(equation: Any) -> bool:
     return equation.primitive.name == "dot_general" and sorted(v.aval.ndim for v in equation.invars) == [1, 2]
 
 
-def _reduce(combine: Callable[..., Array], identity: float, array: Array, *, axes: Sequence[int], **_: Any) -> Array:
+def _reduce(
+    combine: Callable[..., Array], identity: float, array: Array, *, axes: Sequence[int], **_: Any
+) -> Array:
     if jnp.issubdtype(array.dtype, jnp.integer):
         identity = min(max(identity, np.iinfo(array.dtype).min), np.iinfo(array.dtype).max)
+    if len(axes) == 1 and array.shape[axes[0]] > SHORT:
+        # LLVM vectorizes neither a long reduction nor the loop around it, so the axis is folded first.
+        length, size = array.shape[axes[0]], array.shape[axes[0]] // 4
+        *quarters, rest = lax.split(array, [size] * 4 + [length - 4 * size], axes[0])
+        folded = _reduce(combine, identity, *_store(functools.reduce(combine, quarters)), axes=axes)
+        return combine(folded, _reduce(combine, identity, rest, axes=axes)) if rest.size else folded
     return lax.reduce(array, np.array(identity, array.dtype), combine, axes)
+
+
+def _store(*arrays: Array) -> list[Array]:
+    """XLA drops barriers before it fuses on the CPU, but it does store the result of any reduction."""
+    return [
+        array
+        if jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+        else lax.reduce(lax.broadcast(array, (2,)), np.zeros((), array.dtype), lambda _, last: last, (0,))
+        for array in arrays
+    ]
 
 
 # XLA hands a plain sum, maximum or minimum of 4,096 numbers or more to a library that is ten times slower
 # on short axes and cannot be part of a kernel. It does not recognize these spellings of them.
-REDUCTIONS: dict[str, Callable[..., Array]] = {
+SUBSTITUTES: dict[str, Callable[..., Any]] = {
+    "optimization_barrier": _store,
     "reduce_sum": functools.partial(_reduce, lambda a, b: a - (-b), -0.0),
     "reduce_max": functools.partial(_reduce, lambda a, b: lax.select((a > b) | (a != a), a, b), -np.inf),
     "reduce_min": functools.partial(_reduce, lambda a, b: lax.select((a < b) | (a != a), a, b), np.inf),

@@ -14,7 +14,8 @@ from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 from jaxtyping import Array
 
-from jaxlearn.engine.graph import Graph
+from jaxlearn.engine.control_flow import CONTROL_FLOW
+from jaxlearn.engine.graph import Graph, Value
 from jaxlearn.engine.rewrites import rewrite
 
 ELEMENTWISE = frozenset(
@@ -27,15 +28,8 @@ ELEMENTWISE = frozenset(
 # These name the axes that they work on, so one more axis at the end changes nothing.
 _AXISWISE = frozenset(
     """argmax argmin concatenate cumsum reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rev
-    split squeeze stack unstack""".split()  # noqa: SIM905
+    optimization_barrier split squeeze stack unstack""".split()  # noqa: SIM905
 )
-
-
-class Value(NamedTuple):
-    """An array that either has a last axis of lanes or is the same for all of them."""
-
-    array: Any
-    batched: bool
 
 
 class Lanes(NamedTuple):
@@ -56,14 +50,25 @@ class Lanes(NamedTuple):
         known: dict[Any, Any] = dict(zip(graph.inputs, inputs, strict=True))
 
         def read(var: Any) -> Value:
-            return Value(jnp.asarray(var.val, var.aval.dtype), False) if isinstance(var, Literal) else known[var]
+            return (
+                Value(jnp.asarray(var.val, var.aval.dtype), False) if isinstance(var, Literal) else known[var]
+            )
 
         for equation in graph.equations:
             outputs = self._apply(equation, [read(var) for var in equation.invars])
             known.update(zip(equation.outvars, outputs, strict=True))
         return [read(var) for var in graph.outputs]
 
-    def spread(self, value: Value, shape: Sequence[int] | None = None) -> Array:
+    def values(self, arrays: Sequence[Array]) -> list[Value]:
+        """Marks `arrays` as having lanes. With a width of 1, nothing has an axis of lanes."""
+        return [Value(array, self.width > 1) for array in arrays]
+
+    def arrays(self, values: Sequence[Value]) -> list[Array]:
+        """Gives all `values` lanes and a fixed type, as a loop's carry needs."""
+        arrays = [self._spread(value) if self.width > 1 else value.array for value in values]
+        return [array.astype(array.dtype) if jax.typeof(array).weak_type else array for array in arrays]
+
+    def _spread(self, value: Value, shape: Sequence[int] | None = None) -> Array:
         """Broadcasts `value` to `(*shape, width)`. `shape` defaults to its own."""
         rank = value.array.ndim - value.batched
         shape = value.array.shape[:rank] if shape is None else shape
@@ -73,7 +78,8 @@ class Lanes(NamedTuple):
         lane_axis = [len(shape)] if value.batched else []
         return lax.broadcast_in_dim(value.array, (*shape, self.width), (*axes, *lane_axis))
 
-    def _call(self, closed: Any, inputs: Sequence[Value]) -> list[Value]:
+    def call(self, closed: Any, inputs: Sequence[Value]) -> list[Value]:
+        """Evaluates a closed jaxpr."""
         jaxpr = closed.jaxpr
         graph = Graph.between([*jaxpr.constvars, *jaxpr.invars], jaxpr.eqns, jaxpr.outvars)
         return self.evaluate(graph, [*(Value(jnp.asarray(c), False) for c in closed.consts), *inputs])
@@ -82,26 +88,34 @@ class Lanes(NamedTuple):
         primitive, params = equation.primitive, equation.params
         name, flags = primitive.name, [value.batched for value in inputs]
         if name == "jit":
-            return self._call(params["jaxpr"], inputs)
+            return self.call(params["jaxpr"], inputs)
         if name in ("custom_jvp_call", "custom_vjp_call") and not self.differentiable:
-            return self._call(params["call_jaxpr"], inputs)
+            return self.call(params["call_jaxpr"], inputs)
+        if name in CONTROL_FLOW:
+            inner = self if any(flags) else self._replace(width=1)
+            if (arrays := CONTROL_FLOW[name](inner, equation, inputs)) is not None:
+                return inner.values(arrays)
         if (simpler := rewrite(equation, flags)) is not None:
-            return self._call(simpler, inputs)
+            return self.call(simpler, inputs)
 
-        bind = functools.partial(self.substitutes.get(name, primitive.bind), **primitive.get_bind_params(params))
+        bind = functools.partial(
+            self.substitutes.get(name, primitive.bind), **primitive.get_bind_params(params)
+        )
         arrays = [value.array for value in inputs]
         if not any(flags):
             result = bind(*arrays)
         elif name in ELEMENTWISE:
-            result = bind(*(self.spread(value, _result_shape(equation)) for value in inputs))
+            result = bind(*(self._spread(value, _result_shape(equation)) for value in inputs))
         elif name in _AXISWISE:
-            result = bind(*map(self.spread, inputs))
+            result = bind(*map(self._spread, inputs))
         elif name == "broadcast_in_dim":
             result = self._broadcast(inputs[0], params["shape"], params["broadcast_dimensions"])
         elif name == "reshape" and params["dimensions"] is None:
             result = lax.reshape(arrays[0], (*_result_shape(equation), self.width))
         else:
-            result = jax.vmap(bind, in_axes=tuple(-1 if flag else None for flag in flags), out_axes=-1)(*arrays)
+            result = jax.vmap(bind, in_axes=tuple(-1 if flag else None for flag in flags), out_axes=-1)(
+                *arrays
+            )
         return [Value(array, any(flags)) for array in (result if primitive.multiple_results else [result])]
 
 

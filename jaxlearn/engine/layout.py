@@ -1,16 +1,19 @@
 """Decides how a batch is cut up: into slabs for the cores, and blocks that fit the cache."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+from jaxtyping import Array
 
-from jaxlearn.engine.program import Program
+from jaxlearn.engine.program import Program, count_bytes
 from jaxlearn.engine.rewrites import SHORT
 
 # LLVM unrolls narrower loops completely and then fails to vectorize them.
 _NARROWEST = 64
-_FEWEST_FOR_LANES = 4
+_CACHE_BYTES = 2**20
+_LARGEST_BLOCK_BYTES = 2**28
 # A slab is at most this much arithmetic a round, so that its state stays in the cache and calls stay short.
 _SLAB_WORK = 4_000_000
 
@@ -28,12 +31,24 @@ class Layout(NamedTuple):
     on_cpu: bool
 
     @staticmethod
-    def of(program: Program, shape: tuple[int, ...], workers: int | None = None) -> "Layout":
+    def of(
+        program: Program,
+        shape: tuple[int, ...],
+        inputs: Sequence[Array],
+        workers: int | None = None,
+        differentiable: bool = False,
+    ) -> "Layout":
         """Chooses a layout: one slab, or a multiple of `workers` of them."""
         runs = math.prod(shape)
         if jax.default_backend() != "cpu":
             return Layout(shape, runs, 1, on_cpu=False)
-        width = _width(program, runs)
+        pairs = zip(inputs, program.begin.inputs, strict=True)
+        own_bytes = sum(count_bytes([var]) for array, var in pairs if array.size > math.prod(var.aval.shape))
+        width = (
+            _differentiable_width(program, runs)
+            if differentiable
+            else _width(program.actions, own_bytes, runs / (workers or 1))
+        )
         blocks = math.ceil(runs / width)
         if workers is not None:
             slabs = workers * math.ceil(blocks * width * program.work / _SLAB_WORK / workers)
@@ -50,7 +65,17 @@ class Layout(NamedTuple):
         return self.width * self.blocks
 
 
-def _width(program: Program, runs: int) -> int:
-    if runs < _FEWEST_FOR_LANES or program.actions > SHORT:
+def _width(actions: int, own_bytes: int, runs: float) -> int:
+    """The lanes per block for a core's `runs` runs, each with `own_bytes` of inputs that it does not share."""
+    # A run alone vectorizes over its actions, the better the more it has.
+    too_few = runs < min(3.5 + actions / 4, _NARROWEST / 2)
+    too_large = _NARROWEST * own_bytes > (_CACHE_BYTES if actions > SHORT else _LARGEST_BLOCK_BYTES)
+    if too_few or too_large:
         return 1
-    return 2 * _NARROWEST if program.actions <= 4 and runs >= 1024 else _NARROWEST
+    return 2 * _NARROWEST if actions <= 4 and runs >= 512 else _NARROWEST
+
+
+def _differentiable_width(program: Program, runs: int) -> int:
+    """Derivatives bring plain sums, which XLA makes slow from 4,096 numbers up, so blocks stay below that."""
+    width = min(4095 // program.largest // 16 * 16, runs)
+    return width if width >= 32 else 1

@@ -60,7 +60,12 @@ class Online(eqx.Module):
 
 
 def online(
-    learner: Learner, actions: int, batch: int | Sequence[int] = (), *, start: Any = None, key: Array | None = None
+    learner: Learner,
+    actions: int,
+    batch: int | Sequence[int] = (),
+    *,
+    start: Any = None,
+    key: Array | None = None,
 ) -> Online:
     """Starts a learner that the caller feeds one payoff vector at a time.
 
@@ -120,7 +125,9 @@ def _call_each(calls: Batch) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _broadcast_call(skeleton: Skeleton, ranks: tuple[int, ...], shape: tuple[int, ...], arrays: list[Array]) -> Any:
+def _broadcast_call(
+    skeleton: Skeleton, ranks: tuple[int, ...], shape: tuple[int, ...], arrays: list[Array]
+) -> Any:
     batched = [array.ndim > rank for array, rank in zip(arrays, ranks, strict=True)]
     arrays = [
         jnp.broadcast_to(array, shape + array.shape[array.ndim - rank :]) if flag else array

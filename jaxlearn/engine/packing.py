@@ -67,7 +67,9 @@ class Batch(NamedTuple):
     def one(self) -> tuple[jax.ShapeDtypeStruct, ...]:
         """The shapes and dtypes of one member's arrays."""
         pairs = zip(self.arrays, self.ranks, strict=True)
-        return tuple(jax.ShapeDtypeStruct(array.shape[array.ndim - rank :], array.dtype) for array, rank in pairs)
+        return tuple(
+            jax.ShapeDtypeStruct(array.shape[array.ndim - rank :], array.dtype) for array, rank in pairs
+        )
 
     def with_keys(self, path: str) -> "Batch":
         """Lets a single key, whose data is at `path`, stand for one key per member."""

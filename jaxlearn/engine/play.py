@@ -81,7 +81,10 @@ def play(
     else:
         results = run_on_host(program, jobs.shape, inputs, recording, progress)
 
-    carry, report = program.carry_skeleton.unpack(results.carry), program.report_skeleton.unpack(results.report)
+    carry, report = (
+        program.carry_skeleton.unpack(results.carry),
+        program.report_skeleton.unpack(results.report),
+    )
     names, history = environment.names, None if resume is None else resume.history
     if record is not None:
         entries = program.report_skeleton.unpack(results.history)
@@ -103,10 +106,14 @@ def play(
 
 
 def _after(played: Array, steps: Any) -> Array:
-    return played + steps if is_traced((played, steps)) else constant(np.asarray(int(played) + steps, np.int32))
+    return (
+        played + steps if is_traced((played, steps)) else constant(np.asarray(int(played) + steps, np.int32))
+    )
 
 
-def _extend(earlier: History | None, entries: Report, rounds: Array, names: Names, shape: tuple[int, ...]) -> History:
+def _extend(
+    earlier: History | None, entries: Report, rounds: Array, names: Names, shape: tuple[int, ...]
+) -> History:
     """Returns the history of `entries`, after that of the run being resumed."""
     fields = entries[:-1]
     if earlier is None:
@@ -114,7 +121,9 @@ def _extend(earlier: History | None, entries: Report, rounds: Array, names: Name
 
     def join(old: Array, new: Array) -> Array:
         own = new.shape[len(shape) + 1 :]
-        return jnp.concatenate([jnp.broadcast_to(old, (*shape, len(earlier.round), *own)), new], axis=len(shape))
+        return jnp.concatenate(
+            [jnp.broadcast_to(old, (*shape, len(earlier.round), *own)), new], axis=len(shape)
+        )
 
     before = (earlier.strategy, earlier.average, earlier.payoff, earlier.regret, earlier.measures)
     return History(*jax.tree.map(join, before, fields), jnp.concatenate([earlier.round, rounds]), names)
@@ -127,7 +136,9 @@ def _explain_failure(run: Run) -> str:
     for player, strategies in enumerate(zip(run.strategy, run.average, strict=True)):
         for strategy in (np.asarray(array)[first] for array in strategies):
             if np.isfinite(strategy).all() and (strategy.min() < 0 or abs(strategy.sum() - 1) >= 1e-3):
-                return f"{which} left the simplex: player {player} played {strategy}, which is no distribution"
+                return (
+                    f"{which} left the simplex: player {player} played {strategy}, which is no distribution"
+                )
     return (
         f"{which} went non-finite within {int(run.round):,} rounds: a state or a sum of payoffs overflowed or "
         "became NaN. This error's .run has every result, and .run.ok says which are sound."

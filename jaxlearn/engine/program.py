@@ -51,16 +51,21 @@ class Program:
         return sum(_work(equation) for equation in self.step.equations)
 
     @functools.cached_property
+    def largest(self) -> int:
+        """Roughly the size of the largest array in one round of one run."""
+        return max(map(_work, self.step.equations))
+
+    @functools.cached_property
     def input_bytes(self) -> int:
-        return _bytes(self.begin.inputs)
+        return count_bytes(self.begin.inputs)
 
     @functools.cached_property
     def carry_bytes(self) -> int:
-        return _bytes(self.begin.outputs)
+        return count_bytes(self.begin.outputs)
 
     @functools.cached_property
     def report_bytes(self) -> int:
-        return _bytes(self.report.outputs)
+        return count_bytes(self.report.outputs)
 
 
 @functools.lru_cache(maxsize=256)
@@ -82,7 +87,10 @@ def _trace(skeleton: Skeleton, shapes: Sequence[Any], key_index: int | None, pre
     first, carry, stepped, settled, report = jax.tree.structure(results).unflatten(jaxpr.outvars)
     inputs = [*jaxpr.invars[:-1], *jaxpr.constvars]
     begin = Graph.between(inputs, jaxpr.eqns, first)
-    later = [Graph.between([*inputs, *carry, jaxpr.invars[-1]], jaxpr.eqns, out) for out in (stepped, settled, report)]
+    later = [
+        Graph.between([*inputs, *carry, jaxpr.invars[-1]], jaxpr.eqns, out)
+        for out in (stepped, settled, report)
+    ]
     return Program(
         begin,
         *later,
@@ -101,10 +109,14 @@ def _sources(carry: Sequence[Var], begin: Graph, step: Graph, settle: Graph, rep
     def reads(graph: Graph, outputs: Iterable[Any]) -> frozenset[Var]:
         return Graph.between(graph.inputs, graph.equations, list(outputs)).reads
 
-    sources = reads(report, (var for var in (*carry, *report.outputs) if jnp.issubdtype(var.aval.dtype, jnp.inexact)))
+    sources = reads(
+        report, (var for var in (*carry, *report.outputs) if jnp.issubdtype(var.aval.dtype, jnp.inexact))
+    )
     while True:
         needed = [index for index, var in enumerate(carry) if var in sources]
-        grown = sources.union(*(reads(graph, (graph.outputs[i] for i in needed)) for graph in (begin, step, settle)))
+        grown = sources.union(
+            *(reads(graph, (graph.outputs[i] for i in needed)) for graph in (begin, step, settle))
+        )
         if grown == sources:
             return sources
         sources = grown
@@ -115,5 +127,5 @@ def _work(equation: Any) -> int:
     return max((math.prod(var.aval.shape) for var in touched), default=0)
 
 
-def _bytes(variables: Iterable[Any]) -> int:
+def count_bytes(variables: Iterable[Any]) -> int:
     return sum(math.prod(var.aval.shape) * var.aval.dtype.itemsize for var in variables)

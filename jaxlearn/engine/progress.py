@@ -1,6 +1,7 @@
 """The progress bar of a long call."""
 
 import sys
+import threading
 import time
 from typing import Any, Self
 
@@ -14,20 +15,23 @@ class ProgressBar:
     """
 
     def __init__(self, total: int, wanted: bool | None) -> None:
-        self._total, self._bar = total, None
+        self._total, self._done, self._bar, self._lock = total, 0, None, threading.Lock()
         self._due = time.monotonic() + (0 if wanted else _PATIENCE_SECONDS)
         self._wanted = sys.stderr is not None and sys.stderr.isatty() if wanted is None else wanted
 
-    def show(self, done: int) -> None:
-        if self._bar is None and self._wanted and time.monotonic() >= self._due:
-            from rich.console import Console
-            from rich.progress import Progress
+    def advance(self, rounds: int) -> None:
+        """Counts `rounds` more. Any thread may call it."""
+        with self._lock:
+            self._done += rounds
+            if self._bar is None and self._wanted and time.monotonic() >= self._due:
+                from rich.console import Console
+                from rich.progress import Progress
 
-            self._bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            self._bar.add_task("Playing", total=self._total)
-            self._bar.start()
-        if self._bar is not None:
-            self._bar.update(self._bar.task_ids[0], completed=done)
+                self._bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+                self._bar.add_task("Playing", total=self._total, completed=self._done)
+                self._bar.start()
+            if self._bar is not None:
+                self._bar.update(self._bar.task_ids[0], completed=self._done)
 
     def __enter__(self) -> Self:
         return self

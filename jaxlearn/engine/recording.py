@@ -21,12 +21,14 @@ class Recording(NamedTuple):
         stops: After how many of this call's rounds to keep each entry; traced if it has to be.
         longest: A bound on the rounds between two stops, the end included.
         ok: False if traced stops turn out to be out of order or range.
+        wanted: Whether a history was asked for, even an empty one.
     """
 
     rounds: int
     stops: Any
     longest: int
     ok: Any = True
+    wanted: bool = True
 
 
 class Results(NamedTuple):
@@ -41,7 +43,7 @@ def plan_recording(record: Any, played: Any, rounds: int, entry_bytes: int) -> R
     """Reads `record`, whose rounds count from the start of the run, for a call that follows `played` rounds."""
     played = played if is_traced(played) else int(played)
     if record is None:
-        return Recording(rounds, np.zeros(0, np.int32), rounds)
+        return Recording(rounds, np.zeros(0, np.int32), rounds, wanted=False)
     if np.ndim(record) == 0:
         return _every(as_count(record, "record", least=1), played, rounds, entry_bytes)
 

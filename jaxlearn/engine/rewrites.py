@@ -5,6 +5,7 @@ returns an equivalent function, or `None` to leave the primitive as it is.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,10 +36,13 @@ def rewrite(equation: Any, batched: Sequence[bool]) -> Any | None:
     )
 
 
-def _dot_general(shapes: Shapes, batched: Sequence[bool], *, dimension_numbers: Any, **_: Any) -> Function | None:
+def _dot_general(
+    shapes: Shapes, batched: Sequence[bool], *, dimension_numbers: Any, **_: Any
+) -> Function | None:
     contracted, paired = dimension_numbers
     free = [[a for a in range(len(shapes[i])) if a not in (*contracted[i], *paired[i])] for i in (0, 1)]
-    if any(shapes[0][axis] > SHORT for axis in contracted[0]):
+    # A long product that the runs share an operand of is one matrix multiplication.
+    if not all(batched) and any(shapes[0][axis] > SHORT for axis in contracted[0]):
         return None
 
     def product(left: Array, right: Array) -> Array:
@@ -55,7 +59,11 @@ def _dot_general(shapes: Shapes, batched: Sequence[bool], *, dimension_numbers: 
 
 def _dynamic_slice(shapes: Shapes, batched: Sequence[bool], *, slice_sizes: Sequence[int]) -> Function | None:
     cut = [axis for axis, size in enumerate(slice_sizes) if size != shapes[0][axis]]
-    if not any(batched[1:]) or any(slice_sizes[axis] != 1 or shapes[0][axis] > SHORT for axis in cut):
+    if (
+        not any(batched[1:])
+        or any(slice_sizes[axis] != 1 for axis in cut)
+        or math.prod(shapes[0][a] for a in cut) > SHORT
+    ):
         return None
 
     def masked_sum(array: Array, *starts: Array) -> Array:

@@ -1,27 +1,31 @@
 """Plays a slab of the batch, block by block. Arrays come and go with one leading axis of runs."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
 from jaxlearn.core.measure import SETTLE_EVERY
 from jaxlearn.engine import kernel
-from jaxlearn.engine.graph import Graph
-from jaxlearn.engine.lanes import Lanes, Value
+from jaxlearn.engine.graph import Graph, Value
+from jaxlearn.engine.lanes import Lanes
 from jaxlearn.engine.layout import Layout
 from jaxlearn.engine.program import Program
+
+Body = Callable[[Array, list[Array]], list[Array]]
 
 
 def begin(program: Program, layout: Layout, inputs: Sequence[Array], offset: Int[Array, ""]) -> list[Array]:
     """Returns the first carry of the slab that starts at run `offset`."""
     lanes = Lanes(layout.rows)
     values = _fetch(program, layout, inputs, offset, layout.rows, [program.begin])
-    return [_runs_first(array, layout.rows) for array in _evaluate(lanes, program.begin, values)]
+    return [_runs_first(array, layout.rows) for array in lanes.arrays(lanes.evaluate(program.begin, values))]
 
 
 def advance(
@@ -39,7 +43,7 @@ def advance(
     `longest` bounds the rounds between two stops. Giving it makes the loops differentiable, and slower.
     """
     tuned = layout.on_cpu and longest is None
-    lanes = Lanes(layout.width, kernel.REDUCTIONS if tuned else {}, differentiable=longest is not None)
+    lanes = Lanes(layout.width, kernel.SUBSTITUTES if tuned else {}, differentiable=longest is not None)
 
     def play_block(block: tuple[Array, list[Array]]) -> Any:
         first, carry = block
@@ -55,7 +59,9 @@ def advance(
 
     firsts = offset + layout.width * jnp.arange(layout.blocks, dtype=jnp.int32)
     blocks = [array.reshape(layout.blocks, layout.width, *array.shape[1:]) for array in carry]
-    results = lax.map(play_block, (firsts, blocks))
+    # Outside a kernel, runs that have no lanes are fastest all together.
+    together = layout.width == 1 < layout.blocks and not tuned
+    results = jax.vmap(play_block)((firsts, blocks)) if together else lax.map(play_block, (firsts, blocks))
     return jax.tree.map(lambda array: array.reshape(layout.rows, *array.shape[2:]), results)
 
 
@@ -69,8 +75,7 @@ def _play(
     longest: int | None,
 ) -> tuple[list[Array], list[Array]]:
     def call(graph: Graph, carry: list[Array], count: Array) -> list[Array]:
-        state = [Value(array, lanes.width > 1) for array in carry]
-        return _evaluate(lanes, graph, [*values, *state, Value(count, False)])
+        return lanes.arrays(lanes.evaluate(graph, [*values, *lanes.values(carry), Value(count, False)]))
 
     def play_until(progress: tuple[list[Array], Array], stop: Array) -> Any:
         carry, done = progress
@@ -78,41 +83,48 @@ def _play(
         def segment(index: Array, carry: list[Array]) -> list[Array]:
             first = done + index * SETTLE_EVERY
             length = jnp.minimum(stop - first, SETTLE_EVERY)
-            most = None if longest is None else min(longest, SETTLE_EVERY)
-            carry = _repeat(lambda i, carry: call(program.step, carry, first + i), carry, length, most)
+            carry = repeat_rounds(length, lambda i, carry: call(program.step, carry, first + i), carry)
             return call(program.settle, carry, first)
 
-        segments = -((done - stop) // SETTLE_EVERY)
-        if longest is None:
-            carry = _repeat(segment, carry, segments, None)
-        else:
-            # Reverse mode then stores one carry per segment, and replays the rounds in between.
-            carry = _repeat(jax.checkpoint(segment, prevent_cse=False), carry, segments, -(-longest // SETTLE_EVERY))
+        carry = repeat_segments(-((done - stop) // SETTLE_EVERY), segment, carry)
         return (carry, stop), call(program.report, carry, stop)
 
+    repeat_rounds = repeat_segments = functools.partial(lax.fori_loop, np.int32(0))
+    if longest is not None:
+        repeat_rounds = functools.partial(_repeat_masked, min(longest, SETTLE_EVERY))
+        repeat_segments = functools.partial(_repeat_checkpointed, math.ceil(longest / SETTLE_EVERY))
     (carry, _), reports = lax.scan(play_until, (carry, start), stops)
     return carry, reports
 
 
-def _repeat(body: Callable[[Array, Any], Any], carry: Any, count: Array, most: int | None) -> Any:
-    """Applies `body` `count` times. A fixed bound `most` on the count makes that a `scan`, for reverse mode."""
-    if most is None:
-        return lax.fori_loop(jnp.zeros_like(count), count, body, carry)
+# Reverse mode needs loops of a fixed length, `most`. These two apply `body` only the first `count` times.
 
-    def guarded(carry: Any, index: Array) -> tuple[Any, None]:
+
+def _repeat_masked(most: int, count: Array, body: Body, carry: list[Array]) -> list[Array]:
+    def masked(carry: list[Array], index: Array) -> tuple[list[Array], None]:
+        return [
+            lax.select(index < count, new, old) for new, old in zip(body(index, carry), carry, strict=True)
+        ], None
+
+    return lax.scan(masked, carry, jnp.arange(most, dtype=jnp.int32))[0]
+
+
+def _repeat_checkpointed(most: int, count: Array, body: Body, carry: list[Array]) -> list[Array]:
+    """Reverse mode stores one carry for each application, and replays what happens within it."""
+
+    def guarded(carry: list[Array], index: Array) -> tuple[list[Array], None]:
         return lax.cond(index < count, body, lambda _, carry: carry, index, carry), None
 
-    return lax.scan(guarded, carry, jnp.arange(most, dtype=jnp.int32))[0]
-
-
-def _evaluate(lanes: Lanes, graph: Graph, values: Sequence[Value | None]) -> list[Array]:
-    outputs = lanes.evaluate(graph, values)
-    arrays = [lanes.spread(value) if lanes.width > 1 else value.array for value in outputs]
-    return [lax.convert_element_type(array, array.dtype) for array in arrays]
+    return lax.scan(jax.checkpoint(guarded, prevent_cse=False), carry, jnp.arange(most, dtype=jnp.int32))[0]  # pyright: ignore[reportPrivateImportUsage]
 
 
 def _fetch(
-    program: Program, layout: Layout, inputs: Sequence[Array], first: Array, width: int, graphs: Sequence[Graph]
+    program: Program,
+    layout: Layout,
+    inputs: Sequence[Array],
+    first: Array,
+    width: int,
+    graphs: Sequence[Graph],
 ) -> list[Value | None]:
     """Gathers the inputs that `graphs` read, for `width` runs. Only here is anything broadcast."""
     runs = jnp.minimum(first + jnp.arange(width, dtype=jnp.int32), layout.runs - 1)
@@ -121,8 +133,12 @@ def _fetch(
         batch, own = array.shape[: array.ndim - rank], array.shape[array.ndim - rank :]
         if math.prod(batch) == 1:
             return Value(array.reshape(own), False)
-        rows = array.reshape(math.prod(batch), *own).at[_source(runs, layout.shape, batch)]
-        return Value(_runs_last(rows.get(mode="promise_in_bounds", wrap_negative_indices=False)), width > 1)
+        flat, source = array.reshape(math.prod(batch), *own), _source(runs, layout.shape, batch)
+        if width == 1:
+            return Value(lax.dynamic_index_in_dim(flat, source[0], keepdims=False), False)
+        return Value(
+            _runs_last(flat.at[source].get(mode="promise_in_bounds", wrap_negative_indices=False)), True
+        )
 
     return [
         gather(array, rank) if any(var in graph.reads for graph in graphs) else None

@@ -73,8 +73,10 @@ def _(program: Program, shape: Shape, longest: int, primals: Any, tangents: Any)
     return jax.jvp(play_with, [inputs[i] for i in moving], [tangents[0][i] for i in moving])
 
 
-def _whole_batch(program: Program, shape: Shape, longest: int | None, inputs: list[Array], stops: Array) -> Any:
-    layout, zero = Layout.of(program, shape), jnp.int32(0)
+def _whole_batch(
+    program: Program, shape: Shape, longest: int | None, inputs: list[Array], stops: Array
+) -> Any:
+    layout, zero = Layout.of(program, shape, inputs, differentiable=longest is not None), jnp.int32(0)
     carry = slabs.begin(program, layout, inputs, zero)
     results = slabs.advance(program, layout, inputs, zero, carry, zero, stops, longest)
     return jax.tree.map(lambda array: array[: layout.runs].reshape(shape + array.shape[1:]), results)

@@ -35,7 +35,11 @@ class Stream(Environment):
     def __check_init__(self) -> None:
         if not (self.payoffs is not None) == (self.utility is None) == (self.outcomes is None):
             raise TypeError("a Stream takes either payoffs, or both utility and outcomes")
-        for name, array in [("payoffs", self.payoffs), ("utility", self.utility), ("outcomes", self.outcomes)]:
+        for name, array in [
+            ("payoffs", self.payoffs),
+            ("utility", self.utility),
+            ("outcomes", self.outcomes),
+        ]:
             if array is not None and not array.size:
                 raise ValueError(f"a Stream's {name} must not be empty, got shape {array.shape}")
         if self.utility is not None and not is_traced(self.outcomes):
@@ -66,8 +70,8 @@ class Stream(Environment):
 
     def observe(self, state: None, moves: Moves, player: int) -> Observation:
         if self.outcomes is None:
-            return Observation(select(self._table, moves.step, 0))
-        outcome = select(self.outcomes, moves.step, 0)
+            return Observation(select(self._table, {0: moves.step}))
+        outcome = select(self.outcomes, {0: moves.step})
         seen = against_outcome(self._table, outcome)
         # Traced outcomes escape the check above, so one out of range must fail the run instead.
         known = (outcome >= 0) & (outcome < self._table.shape[1])

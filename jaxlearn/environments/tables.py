@@ -1,7 +1,7 @@
 """Reads payoff tables, for the environments that have them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,14 +12,18 @@ from jaxlearn.core.environment import Observation
 from jaxlearn.core.values import as_array
 
 
-def select(array: Array, index: Array, axis: int) -> Array:
-    """`array` at one `index` along `axis`, which must be in range."""
-    return jax.lax.dynamic_index_in_dim(array, index, axis, keepdims=False, allow_negative_indices=False)
+def select(array: Array, indices: Mapping[int, Int[Array, ""]]) -> Array:
+    """`array` at one index along each of some axes. The indices must be in range."""
+    starts = [jnp.asarray(indices.get(axis, 0), jnp.int32) for axis in range(array.ndim)]
+    sizes = [1 if axis in indices else size for axis, size in enumerate(array.shape)]
+    return jax.lax.dynamic_slice(array, starts, sizes, allow_negative_indices=False).squeeze(tuple(indices))
 
 
 def joint(distributions: Sequence[Float[Array, " _actions"]]) -> Float[Array, "..."]:
     """The product of independent distributions, with one axis for each."""
-    return functools.reduce(lambda a, b: jnp.tensordot(a, b, 0, precision="highest"), distributions, jnp.ones(()))
+    return functools.reduce(
+        lambda a, b: jnp.tensordot(a, b, 0, precision="highest"), distributions, jnp.ones(())
+    )
 
 
 def as_square(payoffs: Any) -> Float[Array, "*batch actions actions"]:
@@ -32,9 +36,13 @@ def as_square(payoffs: Any) -> Float[Array, "*batch actions actions"]:
 
 def against_outcome(utility: Float[Array, "actions outcomes"], outcome: Int[Array, ""]) -> Observation:
     """What a player with `utility` observes when `outcome` happens."""
-    return Observation(select(utility, outcome, 1), jax.nn.one_hot(outcome, utility.shape[1], dtype=utility.dtype))
+    return Observation(
+        select(utility, {1: outcome}), jax.nn.one_hot(outcome, utility.shape[1], dtype=utility.dtype)
+    )
 
 
-def against_mixture(utility: Float[Array, "actions outcomes"], outcome: Float[Array, " outcomes"]) -> Observation:
+def against_mixture(
+    utility: Float[Array, "actions outcomes"], outcome: Float[Array, " outcomes"]
+) -> Observation:
     """What a player with `utility` observes in expectation over the distribution `outcome`."""
     return Observation(jnp.dot(utility, outcome, precision="highest"), outcome)

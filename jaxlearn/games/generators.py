@@ -23,7 +23,9 @@ def random(key: PRNGKeyArray, actions: Sequence[int], batch: int | Sequence[int]
         batch: The number of games, or the shape of the batch.
     """
     if isinstance(actions, int):
-        raise TypeError(f"actions must give a count for each player, such as ({actions}, {actions}), got {actions}")
+        raise TypeError(
+            f"actions must give a count for each player, such as ({actions}, {actions}), got {actions}"
+        )
     actions = as_shape(actions, "actions")
     shape = as_shape(batch, "batch") + actions
     return Game(*(jax.random.uniform(own, shape) for own in jax.random.split(as_key(key), len(actions))))

@@ -22,7 +22,11 @@ def summarize(run: Any) -> list[dict[str, Any]]:
 
     fields = {"average": run.average, "strategy": run.strategy, "payoff": run.payoff, "regret": run.regret}
     return [
-        {"name": name, "actions": list(actions), **{field: spread(arrays[i]) for field, arrays in fields.items()}}
+        {
+            "name": name,
+            "actions": list(actions),
+            **{field: spread(arrays[i]) for field, arrays in fields.items()},
+        }
         for i, (name, actions) in enumerate(zip(*run.names, strict=True))
     ]
 
@@ -44,7 +48,11 @@ def describe(run: Any) -> str:
 
     rows = [["player", "payoff", "regret", "action", "average play", "next strategy"]]
     for number, player in enumerate(summarize(run)):
-        lead = [printable(player["name"]) or f"player {number}", cell(player["payoff"], "#.4g"), cell(player["regret"], "#.3g")]
+        lead = [
+            printable(player["name"]) or f"player {number}",
+            cell(player["payoff"], "#.4g"),
+            cell(player["regret"], "#.3g"),
+        ]
         most_played = np.argsort(np.negative(player["average"]["mean"]), kind="stable")
         for action in sorted(most_played[:_MOST_ROWS]):
             play = [cell(player[field], ".4f", action) for field in ("average", "strategy")]

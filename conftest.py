@@ -1,0 +1,52 @@
+"""Settings for the tests and the docstrings' examples."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+import jaxlearn as jl
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(autouse=True)
+def names_for_examples(doctest_namespace):
+    doctest_namespace.update(jl=jl, jax=jax, math=math)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def data():
+    if "JAXLEARN_DATA" not in os.environ:
+        pytest.skip("JAXLEARN_DATA does not name a folder of outside data")
+    return Path(os.environ["JAXLEARN_DATA"])
+
+
+@pytest.fixture
+def compilations():
+    """A context manager that collects the compilations made inside it."""
+
+    @contextlib.contextmanager
+    def watch():
+        seen = []
+
+        def listen(event, duration, **details):
+            if "backend_compile" in event:
+                seen.append(details)
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield seen
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return watch

@@ -1,0 +1,78 @@
+"""Branches and loops inside a rule, for the interpreter in `lanes`.
+
+Each function returns the equation's outputs with lanes, or `None` to leave the equation to `jax.vmap`.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from jaxlearn.engine.graph import Value
+
+if TYPE_CHECKING:
+    from jaxlearn.engine.lanes import Lanes
+
+
+def _cond(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array] | None:
+    index, *operands = inputs
+    # `vmap` keeps a branch that is not taken out of the gradient, and a platform's own branch to itself.
+    if (index.batched and lanes.differentiable) or equation.params.get("branches_platforms"):
+        return None
+    branches = [
+        lambda branch=branch: lanes.arrays(lanes.call(branch, operands))
+        for branch in equation.params["branches"]
+    ]
+    if not index.batched:
+        return lax.switch(index.array, branches)
+    cases = zip(*(branch() for branch in branches), strict=True)
+    return [_select(index.array, *case) for case in cases]
+
+
+def _while(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array]:
+    params = equation.params
+    middle, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+
+    def running(carry: list[Array]) -> Array:
+        return lanes.call(params["cond_jaxpr"], [*inputs[:middle], *lanes.values(carry)])[0].array
+
+    def step(carry: list[Array]) -> list[Array]:
+        after = lanes.arrays(lanes.call(params["body_jaxpr"], [*inputs[middle:end], *lanes.values(carry)]))
+        # Runs that have finished wait for the slowest.
+        return list(map(functools.partial(_select, running(carry)), carry, after))
+
+    return lax.while_loop(lambda carry: running(carry).any(), step, lanes.arrays(inputs[end:]))
+
+
+def _scan(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array]:
+    params = equation.params
+    body = params["jaxpr"]
+
+    def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
+
+    # The ranks tell constants, carry and scanned inputs apart; JAX's versions differ in how they say it.
+    carried, end = (
+        unstacked(equation.outvars, body.jaxpr.outvars),
+        unstacked(equation.invars, body.jaxpr.invars),
+    )
+    constants, first, scanned = inputs[: end - carried], inputs[end - carried : end], inputs[end:]
+
+    def step(carry: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
+        row = [Value(array, value.batched) for array, value in zip(rows, scanned, strict=True)]
+        outputs = lanes.arrays(lanes.call(body, [*constants, *lanes.values(carry), *row]))
+        return outputs[:carried], outputs[carried:]
+
+    options = {name: params[name] for name in ("length", "reverse", "unroll")}
+    carry, stacked = lax.scan(step, lanes.arrays(first), [value.array for value in scanned], **options)
+    return [*carry, *stacked]
+
+
+def _select(which: Array, *cases: Array) -> Array:
+    return lax.select_n(jnp.broadcast_to(which, cases[0].shape), *cases)
+
+
+CONTROL_FLOW: dict[str, Callable[..., list[Array] | None]] = {"cond": _cond, "while": _while, "scan": _scan}

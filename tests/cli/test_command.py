@@ -1,0 +1,148 @@
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import reference
+from typer.testing import CliRunner
+
+import jaxlearn as jl
+from jaxlearn.cli.main import app
+
+SHAPLEY = str(Path(__file__).parents[2] / "examples" / "shapley.nfg")
+
+
+def call(*arguments):
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["play", "--help"]])
+def test_help_lists_learners_games_and_an_example(arguments):
+    text = call(*arguments).stdout
+    for name in [
+        *jl.learners.__all__,
+        *set(jl.games.__all__) - {"random"},
+        "jaxlearn play stag_hunt --learner",
+    ]:
+        assert name in text
+
+
+def test_json_for_a_named_game_and_two_learners():
+    learners = [
+        "--learner",
+        "jl.Hedge(jl.schedules.Power(2, -1/2), prior=[1, 3])",
+        "--learner",
+        "RegretMatching",
+    ]
+    report = json.loads(call("play", "chicken", *learners, "--rounds", "20", "--json").stdout)
+    rules = [reference.hedge(lambda t: 2 / t**0.5, [1, 3]), reference.regret_matching()]
+    expected = reference.play_game(jl.games.chicken().payoffs, rules, 20)
+    assert (report["game"], report["rounds"], report["runs"], report["seed"]) == ("Chicken", 20, 1, None)
+    for index, player in enumerate(report["players"]):
+        assert player["actions"] == ["swerve", "straight"]
+        for field in reference.FIELDS:
+            np.testing.assert_allclose(player[field]["mean"], getattr(expected, field)[index], atol=1e-5)
+
+
+def test_runs_and_seeds_are_those_of_the_library():
+    def regret(*options):
+        arguments = [
+            "--learner",
+            "SmoothFictitiousPlay(0.1, recency=0.05)",
+            "--rounds",
+            "50",
+            "--json",
+            *options,
+        ]
+        return json.loads(call("play", SHAPLEY, *arguments).stdout)["players"][1]["regret"]
+
+    keys = jax.random.split(jax.random.key(0), 20)
+    run = jl.play(jl.games.shapley(), jl.SmoothFictitiousPlay(0.1, 0.05), 50, key=keys)
+    assert regret("--runs", "20") == pytest.approx(
+        {"mean": run.regret[1].mean(), "sd": run.regret[1].std()}, rel=1e-5
+    )
+    assert (
+        regret("--runs", "20", "--seed", "0")
+        == regret("--runs", "20")
+        != regret("--runs", "20", "--seed", "1")
+    )
+    assert regret("--seed", "0") != regret()
+
+
+def test_the_table_with_a_start():
+    starts = ["--start", "0.9,0.05,0.05", "--start", "[1/2, 1/2, 0]"]
+    text = call("play", "coordination(3)", "--learner", "Hedge(0)", "--rounds", "1", *starts).stdout
+    assert text.splitlines()[4].split() == ["row", "0.4750", "0.0250", "0", "0.9000", "0.9000"]
+
+
+@pytest.mark.parametrize(
+    ("game", "learner", "more", "message"),
+    [
+        ("missing.nfg", "Hedge(1)", [], "missing.nfg: No such file"),
+        ("staghunt", "Hedge(1)", [], "did you mean stag_hunt?"),
+        ("chicken", "hedge(1)", [], "did you mean Hedge?"),
+        ("chicken", "Hedge(", [], "cannot read the learner"),
+        (
+            "chicken",
+            "Hedge()",
+            [],
+            "Hedge(rate, prior=None, optimism=None): missing a required argument: 'rate'",
+        ),
+        ("chicken", "Hedge(-1)", [], "rate must be at least 0"),
+        ("chicken", "Hedge(1e999)", [], "rate must be finite"),
+        ("chicken", f"Hedge({'9' * 400})", [], "rate must be finite"),
+        ("chicken", "Hedge(1/0)", [], "must have a finite value"),
+        ("chicken", "Hedge(9**9**9)", [], "expressions are not evaluated"),
+        ("chicken", "Hedge(Hedge(1))", [], "unknown schedule"),
+        ("chicken", "Hedge([1, 2])", [], "spells 2 learners"),
+        ("chicken", "Hedge(" + "-" * 5000 + "1)", [], "learner"),
+        ("chicken", "Hedge(" + "1," * 6000 + ")", [], "more than the limit of 10,000"),
+        ("coordination(10**9)", "Hedge(1)", [], "not evaluated"),
+        ("coordination(1000000)", "Hedge(1)", [], "would take"),
+        ("chicken", "Hedge(1)", ["--runs", "0"], "--runs must be a whole number from 1"),
+        ("chicken", "Hedge(1)", ["--runs", "2000000000"], "would take"),
+        ("chicken", "Hedge(1)", ["--start", "0.5,0.5"], "one strategy per player"),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_errors_are_one_line_and_exit_nonzero(game, learner, more, message):
+    result = call("play", game, "--learner", learner, "--rounds", "5", *more)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert result.stderr.startswith("Error: ") and message in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_learner_text_is_never_evaluated(tmp_path):
+    target = tmp_path / "made"
+    for text in (f"open({str(target)!r}, 'w')", f"Hedge(__import__('os').mkdir({str(target)!r}))"):
+        assert call("play", "chicken", "--learner", text, "--rounds", "5").exit_code == 1
+    assert not target.exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_long_run_shows_a_bar_at_a_terminal_and_stops_on_interrupt():
+    import os
+    import pty
+
+    ours, theirs = pty.openpty()
+    # A shell starts background jobs with interrupts ignored, so the handler is put back.
+    script = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); from jaxlearn.cli.main import app; app()"
+    command = [sys.executable, "-c", script, "play", "shapley", "--learner", "Hedge(0.1)"]
+    with subprocess.Popen(
+        [*command, "--rounds", "20000000", "--runs", "4096"],
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm", "TTY_INTERACTIVE": "1"},
+    ) as process:
+        try:
+            os.close(theirs)
+            shown = b""
+            while b"Playing" not in shown:
+                shown += os.read(ours, 1000)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(timeout=30) == 130
+        finally:
+            process.kill()
+            os.close(ours)

@@ -1,0 +1,152 @@
+"""Plain float64 loops, straight from the definitions, and small helpers for comparing with them."""
+
+import itertools
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxlearn as jl
+
+FIELDS = ("strategy", "average", "payoff", "regret")
+
+
+def softmax(x):
+    weights = np.exp(x - np.max(x))
+    return weights / weights.sum()
+
+
+# A rule maps the payoff vectors seen and the strategies played so far, as (t, K) arrays, to the next strategy.
+
+
+def hedge(rate, prior=1.0, optimism=0.0):
+    def rule(seen, played):
+        now = rate(len(seen) + 1) if callable(rate) else rate
+        weights = np.asarray(prior) * softmax(now * (seen.sum(0) + optimism * seen[-1:].sum(0)))
+        return weights / weights.sum()
+
+    return rule
+
+
+def smooth_fictitious_play(temperature, recency=None):
+    def rule(seen, played):
+        if recency is None:
+            return softmax(seen.sum(0) / max(len(seen), 1) / temperature)
+        return softmax(recency * (1 - recency) ** np.arange(len(seen))[::-1] @ seen / temperature)
+
+    return rule
+
+
+def regret_matching(plus=False):
+    def rule(seen, played):
+        regrets = np.zeros(seen.shape[1])
+        for payoffs, strategy in zip(seen, played, strict=True):
+            regrets += payoffs - strategy @ payoffs
+            regrets = np.maximum(regrets, 0) if plus else regrets
+        positive = np.maximum(regrets, 0)
+        return positive / positive.sum() if positive.any() else np.full(len(regrets), 1 / len(regrets))
+
+    return rule
+
+
+def payoff_vector(payoffs, player, mixtures):
+    vector = np.zeros(payoffs.shape[player])
+    for profile in itertools.product(*map(range, payoffs.shape)):
+        chance = np.prod([mixtures[other][action] for other, action in enumerate(profile) if other != player])
+        vector[profile[player]] += chance * payoffs[profile]
+    return vector
+
+
+def simulate(sizes, respond, rules, rounds, alternating=False):
+    """`respond(t, player, strategies)` gives a payoff vector, with `t` counted from 0."""
+    seen, played = ([np.zeros((0, size)) for size in sizes] for _ in range(2))
+
+    def latest():
+        return [rule(*history) for rule, *history in zip(rules, seen, played, strict=True)]
+
+    for t in range(rounds):
+        strategies = latest()
+        for player in range(len(sizes)):
+            vector = respond(t, player, latest() if alternating else strategies)
+            seen[player] = np.vstack([seen[player], vector])
+            played[player] = np.vstack([played[player], strategies[player]])
+    payoff = [(u * p).sum(1).mean() for u, p in zip(seen, played, strict=True)]
+    regret = [u.mean(0).max() - earned for u, earned in zip(seen, payoff, strict=True)]
+    average = [p.mean(0) for p in played]
+    return SimpleNamespace(
+        strategy=latest(), average=average, payoff=payoff, regret=regret, seen=seen, played=played
+    )
+
+
+def play_game(payoffs, rules, rounds, actions=None, alternating=False):
+    """Expected play, or with `actions[player][t]`, play against those draws."""
+    payoffs = [np.asarray(array, float) for array in payoffs]
+    sizes = payoffs[0].shape
+
+    def respond(t, player, strategies):
+        if actions is not None:
+            moved = [t + (alternating and other < player) for other in range(len(sizes))]
+            strategies = [
+                np.eye(size)[own[when]] for size, own, when in zip(sizes, actions, moved, strict=True)
+            ]
+        return payoff_vector(payoffs[player], player, strategies)
+
+    return simulate(sizes, respond, rules, rounds, alternating)
+
+
+def play_stream(rows, rule):
+    rows = np.asarray(rows, float)
+    return simulate(rows.shape[1:], lambda t, *_: rows[t], [rule], len(rows))
+
+
+def assert_matches(run, expected, index=(), tolerance=2e-6):
+    """Compares the four fields of `run`, at `index` of its batch, with those of `expected`."""
+    for field in FIELDS:
+        for ours, theirs in zip(getattr(run, field), getattr(expected, field), strict=True):
+            assert np.shape(ours[index]) == np.shape(theirs), field
+            np.testing.assert_allclose(ours[index], theirs, atol=tolerance, rtol=0, err_msg=field)
+
+
+def assert_trees_close(ours, theirs, tolerance=2e-6):
+    assert jax.tree.structure(ours) == jax.tree.structure(theirs)
+    for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        np.testing.assert_allclose(a, b, atol=tolerance, rtol=0)
+
+
+def random_game(actions, batch=(), seed=0):
+    return jl.games.random(jax.random.key(seed), actions, batch)
+
+
+def member(game, index):
+    return jl.Game(*(array[index] for array in game.payoffs))
+
+
+class Cautious(jl.Learner):
+    """A rule as a user would write it."""
+
+    rate: jax.Array = jl.field(domain="positive")
+
+    def init(self, problem):
+        return jnp.zeros(problem.actions)
+
+    def strategy(self, state):
+        return jax.nn.softmax(self.rate * state)
+
+    def update(self, state, feedback):
+        return 0.99 * state + feedback.payoffs
+
+
+class Reinforcer(Cautious):
+    """Sees only the payoff of the action that it drew."""
+
+    def update(self, state, feedback):
+        return state.at[feedback.action].add(feedback.payoffs[feedback.action])
+
+
+class Jittery(Cautious):
+    """Uses its own key."""
+
+    def update(self, state, feedback):
+        return state + feedback.payoffs + jax.random.normal(feedback.key, state.shape)
