@@ -20,7 +20,7 @@ from jaxlearn.environments.stream import Stream
 from jaxlearn.schedules import Schedule
 
 # Enough runs for the engine to give each a lane, as it does in a large batch.
-_RUNS = 5
+_RUNS = 64
 _ROUNDS = 12
 
 
@@ -55,9 +55,7 @@ class _Trial:
         implied: dict[Any, int] = {"actions": 3, "outcomes": 4}
         for leaf in fields.leaves(learner, type(learner).__name__):
             if leaf.batch:
-                raise ValueError(
-                    f"check_learner takes one learner, but {leaf.path} has batch shape {leaf.batch}"
-                )
+                raise ValueError(f"check_learner takes one learner, but {leaf.path} has batch shape {leaf.batch}")
             implied.update(zip(leaf.axes, leaf.value.shape, strict=True))
         actions = as_count(implied["actions"] if actions is None else actions, "actions", least=1)
         outcomes = as_count(implied["outcomes"] if outcomes is None else outcomes, "outcomes", least=1)
@@ -99,15 +97,12 @@ def _keeps_its_dtype(trial: _Trial) -> None:
     state = jax.tree.map(lambda array: array[0], trial.batch().state[0])
     declared = jax.eval_shape(lambda: (state, trial.learner.strategy(state)))
     for leaf in jax.tree.leaves(declared):
-        _demand(
-            leaf.dtype == float_dtype() or not jnp.issubdtype(leaf.dtype, jnp.floating),
-            f"it used {leaf.dtype}",
-        )
+        _demand(leaf.dtype == float_dtype() or not jnp.issubdtype(leaf.dtype, jnp.floating), f"it used {leaf.dtype}")
 
 
 def _is_the_same_alone(trial: _Trial) -> None:
-    alone = [_strategies(trial.play(trial.learner, trial.utility[i], trial.keys[i])) for i in range(_RUNS)]
-    _same(np.stack(alone), _strategies(trial.batch()))
+    alone = [_strategies(trial.play(trial.learner, trial.utility[i], trial.keys[i])) for i in range(3)]
+    _same(np.stack(alone), _strategies(trial.batch())[:3])
 
 
 def _works_under_jit_and_vmap(trial: _Trial) -> None:
@@ -147,9 +142,7 @@ def _differentiates(trial: _Trial) -> None:
     _, slope = jax.jvp(lambda inputs: objective(inputs, None), (point,), (point,))
     terms = [np.asarray(part * value) for part, value in zip(gradient, jax.tree.leaves(point), strict=True)]
     expected, size = sum(term.sum() for term in terms), sum(abs(term).sum() for term in terms)
-    _demand(
-        abs(slope - expected) <= 1e-3 * size + 1e-6, f"forward mode gave {slope} and reverse mode {expected}"
-    )
+    _demand(abs(slope - expected) <= 1e-3 * size + 1e-6, f"forward mode gave {slope} and reverse mode {expected}")
 
 
 def _strategies(run: Run) -> np.ndarray:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxlearn.core.fields import field
 from jaxlearn.core.values import float_dtype
 
-__all__ = ["Power", "Schedule"]
+__all__ = ["Power", "Schedule", "as_schedule"]
 
 
 class Schedule(eqx.Module):
@@ -30,7 +30,7 @@ class Power(Schedule):
     """
 
     scale: Float[Array, "*batch"] = field(domain="nonnegative")
-    exponent: Float[Array, "*batch"] = field()
+    exponent: Float[Array, "*batch"] = field(domain="real")
 
     def __call__(self, round: Int[ArrayLike, ""]) -> Float[Array, ""]:
         # XLA vectorizes exp and log on the CPU, but not pow.
@@ -40,7 +40,7 @@ class Power(Schedule):
 class FromSteps(Schedule):
     """An optax schedule: a function of the number of updates made so far, which starts at 0."""
 
-    function: Callable[[Any], ArrayLike] = eqx.field(static=True)
+    function: Callable[[Any], Any] = eqx.field(static=True)
 
     def __call__(self, round: Int[ArrayLike, ""]) -> Float[Array, ""]:
         return jnp.asarray(self.function(round - 1), float_dtype())
@@ -48,4 +48,8 @@ class FromSteps(Schedule):
 
 def as_schedule(value: Any) -> Any:
     """Wraps a plain function, which is no pytree of arrays, and leaves anything else as it is."""
-    return FromSteps(value) if callable(value) and not isinstance(value, Schedule) else value
+    if isinstance(value, Schedule) or not (callable(value) or isinstance(value, eqx.Module)):
+        return value
+    if isinstance(value, eqx.Module | type):
+        raise TypeError(f"a rate must be a number, a jl.schedules object or a function of the step, got {value!r:.60}")
+    return FromSteps(value)

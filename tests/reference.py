@@ -74,9 +74,7 @@ def simulate(sizes, respond, rules, rounds, alternating=False):
     payoff = [(u * p).sum(1).mean() for u, p in zip(seen, played, strict=True)]
     regret = [u.mean(0).max() - earned for u, earned in zip(seen, payoff, strict=True)]
     average = [p.mean(0) for p in played]
-    return SimpleNamespace(
-        strategy=latest(), average=average, payoff=payoff, regret=regret, seen=seen, played=played
-    )
+    return SimpleNamespace(strategy=latest(), average=average, payoff=payoff, regret=regret, seen=seen, played=played)
 
 
 def play_game(payoffs, rules, rounds, actions=None, alternating=False):
@@ -87,9 +85,7 @@ def play_game(payoffs, rules, rounds, actions=None, alternating=False):
     def respond(t, player, strategies):
         if actions is not None:
             moved = [t + (alternating and other < player) for other in range(len(sizes))]
-            strategies = [
-                np.eye(size)[own[when]] for size, own, when in zip(sizes, actions, moved, strict=True)
-            ]
+            strategies = [np.eye(size)[own[when]] for size, own, when in zip(sizes, actions, moved, strict=True)]
         return payoff_vector(payoffs[player], player, strategies)
 
     return simulate(sizes, respond, rules, rounds, alternating)

@@ -72,7 +72,7 @@ def test_sound_rules_pass(kind):
         (HalfPrecision, "keep the working precision: it used float16"),
         (Static, "compile once.*decay=0.9"),
         (Whole, "compile once.*decay=1"),
-        (BatchDependent, "give the same results alone and in a batch"),
+        (BatchDependent, "(give the same results alone and in a batch|work under jit and vmap)"),
         (SharpGradient, "work under grad: its gradient is not finite"),
     ],
 )

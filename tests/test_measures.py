@@ -43,20 +43,13 @@ def test_a_users_own_measures_with_a_batched_field():
             return -1
 
         def update(self, state, round):
-            return jnp.where(
-                (state < 0) & (round.moves.strategies[0][1] > self.level), round.moves.round, state
-            )
+            return jnp.where((state < 0) & (round.moves.strategies[0][1] > self.level), round.moves.round, state)
 
     class Spread(jl.measures.Mean):
         def value(self, round):
-            return {
-                "table": jnp.ptp(round.environment.payoffs[0]),
-                "lead": round.states[0].scores.value.max() < 9,
-            }
+            return {"table": jnp.ptp(round.environment.payoffs[0]), "lead": round.states[0].scores.value.max() < 9}
 
-    run = jl.play(
-        jl.Game([0, 2]), jl.Hedge(0.05), 30, measures={"when": FirstPassage([0.6, 0.9, 0.99]), "x": Spread()}
-    )
+    run = jl.play(jl.Game([0, 2]), jl.Hedge(0.05), 30, measures={"when": FirstPassage([0.6, 0.9, 0.99]), "x": Spread()})
     # Round t plays the better action with log-odds 0.1 (t - 1): past log 1.5 at t = 6, and past log 9 at t = 23.
     assert run.measures["when"].tolist() == [6, 23, -1]
     assert jax.tree.map(lambda x: x.tolist(), run.measures["x"]) == {"table": [2] * 3, "lead": [1] * 3}

@@ -44,8 +44,6 @@ def hedge(a, b, rate, rounds, decay=1.0):
 @functools.partial(jax.jit, static_argnames="rounds")
 def smooth_fictitious_play(a, b, temperature, recency, rounds, key):
     def one(a, b, key):
-        return _play(
-            a, b, rounds, lambda z: jax.nn.softmax(z / temperature), lambda z, u: z + recency * (u - z), key
-        )
+        return _play(a, b, rounds, lambda z: jax.nn.softmax(z / temperature), lambda z, u: z + recency * (u - z), key)
 
     return jax.vmap(one)(a, b, jax.random.split(key, len(a)))

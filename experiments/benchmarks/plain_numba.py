@@ -74,10 +74,7 @@ def _compile(k, sampled):
                 for i in range(k):
                     average[game, player, i] = played[player, i] / rounds
                     best = max(best, totals[player, i])
-                payoff[game, player], regret[game, player] = (
-                    earned[player] / rounds,
-                    (best - earned[player]) / rounds,
-                )
+                payoff[game, player], regret[game, player] = (earned[player] / rounds, (best - earned[player]) / rounds)
         return strategy, average, payoff, regret
 
     return play
@@ -92,6 +89,4 @@ def hedge(a, b, rate, rounds, decay=1.0):
 
 
 def smooth_fictitious_play(a, b, temperature, recency, rounds):
-    return _by_player(
-        _compile(a.shape[1], True)(a, b, F(1 / temperature), F(1 - recency), F(recency), rounds)
-    )
+    return _by_player(_compile(a.shape[1], True)(a, b, F(1 / temperature), F(1 - recency), F(recency), rounds))

@@ -76,9 +76,7 @@ def contenders(job):
     on_device, on_host, key = games.payoffs, [np.asarray(x) for x in games.payoffs], None
     if "sampled" in job.rule:
         learner, key = jl.SmoothFictitiousPlay(TEMPERATURE, RECENCY), jax.random.key(1)
-        in_jax = functools.partial(
-            plain_jax.smooth_fictitious_play, *on_device, TEMPERATURE, RECENCY, key=key
-        )
+        in_jax = functools.partial(plain_jax.smooth_fictitious_play, *on_device, TEMPERATURE, RECENCY, key=key)
         in_numba = functools.partial(plain_numba.smooth_fictitious_play, *on_host, TEMPERATURE, RECENCY)
     else:
         learner, decay = (jl.Hedge(RATE), 1.0) if job.rule == "Hedge" else (Cautious(RATE), DECAY)
@@ -146,9 +144,7 @@ def time_peers(rounds=5000):
 
 
 def main(wanted=""):
-    print(
-        f"jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}"
-    )
+    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}")
     print("Speeds are in millions of rounds a second. First calls include compilation.\n")
     print(
         "| Job | Rounds | jaxlearn | JAX | numba | Ratio | Target | First calls, s |\n|---|--:|--:|--:|--:|--:|---|--:|"

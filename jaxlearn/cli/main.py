@@ -2,25 +2,25 @@
 
 import json
 import math
+import re
 import time
-from pathlib import Path
 from typing import Annotated, Any
 
 import jax
-import numpy as np
 import typer
 
 import jaxlearn as jl
 from jaxlearn import learners as learner_classes
 from jaxlearn.cli.spelling import build, literal, signature
+from jaxlearn.core.memory import check_fits
 from jaxlearn.core.values import as_count
 from jaxlearn.engine.packing import Batch
-from jaxlearn.engine.recording import check_fits
 from jaxlearn.reports import text
 
 _LEARNERS = {name: getattr(learner_classes, name) for name in learner_classes.__all__}
 _SCHEDULES = {"Power": jl.schedules.Power}
 _GAMES = {name: getattr(jl.games, name) for name in jl.games.__all__ if name != "random"}
+_LEAST_BYTES_PER_RUN = 100
 
 # Click keeps the line breaks of a paragraph that starts with \b.
 _CATALOG = "\n\n".join(
@@ -38,11 +38,7 @@ _CATALOG = "\n\n".join(
 )
 
 app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    epilog=_CATALOG,
+    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False, epilog=_CATALOG
 )
 
 
@@ -59,12 +55,8 @@ def play(
     ],
     rounds: Annotated[int, typer.Option(help="How many rounds to play.")],
     runs: Annotated[int | None, typer.Option(help="Draw actions, in this many independent runs.")] = None,
-    seed: Annotated[
-        int | None, typer.Option(help="Draw actions, with this seed. It is 0 with --runs alone.")
-    ] = None,
-    start: Annotated[
-        list[str] | None, typer.Option(help="A first strategy, such as 0.9,0.1: one per player.")
-    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Draw actions, with this seed. It is 0 with --runs alone.")] = None,
+    start: Annotated[list[str] | None, typer.Option(help="A first strategy, such as 0.9,0.1: one per player.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
 ) -> None:
     """Play a game and print each player's average play, payoff and regret.
@@ -87,32 +79,22 @@ def play(
 
     if as_json:
         setting = {"game": chosen.title or game, "learners": learner, "rounds": rounds, "runs": run.ok.size}
-        typer.echo(
-            json.dumps(
-                {**setting, "seed": seed, "seconds": seconds, "players": text.summarize(run)}, indent=2
-            )
-        )
+        typer.echo(json.dumps({**setting, "seed": seed, "seconds": seconds, "players": text.summarize(run)}, indent=2))
     else:
         typer.echo(f"{text.printable(chosen.title or game, longest=100)}\n{run}")
         typer.echo(f"{run.ok.size * rounds / seconds:,.0f} rounds per second, compilation included", err=True)
 
 
 def _game(spelled: str) -> jl.Game:
-    if (
-        Path(spelled).suffix.isascii()
-        and Path(spelled).suffix[1:].isalpha()
-        and not spelled.startswith("jl.")
-    ):
-        return jl.read_game(spelled)
-    return build(spelled, _GAMES, {}, "game")
+    if re.fullmatch(r"(jl\.games\.)?\w+(\(.*\))?", spelled, re.DOTALL):
+        return build(spelled, _GAMES, {}, "game")
+    return jl.read_game(spelled)
 
 
 def _learner(spelled: str) -> jl.Learner:
     learner = build(spelled, _LEARNERS, _SCHEDULES, "learner")
     if shape := Batch.of(learner).shape:
-        raise ValueError(
-            f"{spelled:.60} spells {math.prod(shape)} learners: give each hyperparameter one value"
-        )
+        raise ValueError(f"{spelled:.60} spells {math.prod(shape)} learners: give each hyperparameter one value")
     return learner
 
 
@@ -120,9 +102,5 @@ def _keys(seed: int, runs: int | None) -> Any:
     key = jax.random.key(as_count(seed, "--seed"), impl="threefry2x32")
     if runs is None:
         return key
-    check_fits(
-        as_count(runs, "--runs", least=1) * np.dtype(np.uint32).itemsize * 64,
-        f"{runs:,} runs",
-        "ask for fewer",
-    )
+    check_fits(as_count(runs, "--runs", least=1) * _LEAST_BYTES_PER_RUN, f"{runs:,} runs", "ask for fewer")
     return jax.random.split(key, runs)

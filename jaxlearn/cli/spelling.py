@@ -15,9 +15,9 @@ Catalog = Mapping[str, Callable[..., Any]]
 def build(text: str, catalog: Catalog, nested: Catalog, what: str) -> Any:
     """Returns the object that `text` spells: a name from `catalog`, perhaps with arguments.
 
-    Arguments are literals, lists, or calls of the names in `catalog` and `nested`.
+    Arguments are literals, lists, or calls of the names in `nested`.
     """
-    return _call(_parse(text, what), catalog, {**catalog, **nested}, what)
+    return _call(_parse(text, what), catalog, nested, what)
 
 
 def literal(text: str, what: str) -> Any:
@@ -43,17 +43,17 @@ def _parse(text: str, what: str) -> ast.expr:
         raise ValueError(f"cannot read the {what} {text[:60]!r}: {reason}") from None
 
 
-def _call(node: ast.expr, catalog: Catalog, everything: Catalog, what: str) -> Any:
+def _call(node: ast.expr, catalog: Catalog, nested: Catalog, what: str) -> Any:
     call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
     # `jl.Hedge` and `jl.schedules.Power` are spelled as in Python, but only the last name counts.
     name = call.func.attr if isinstance(call.func, ast.Attribute) and _is_ours(call.func.value) else None
     name = call.func.id if isinstance(call.func, ast.Name) else name
-    if name not in catalog:
+    if name is None or name not in catalog:
         close = difflib.get_close_matches(name or "", list(catalog), 1)
         hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(catalog)}"
         raise ValueError(f"unknown {what}{f' {name!r:.60}' if name else ''}: {hint}")
-    arguments = [_value(argument, everything) for argument in call.args]
-    keywords = {keyword.arg or "**": _value(keyword.value, everything) for keyword in call.keywords}
+    arguments = [_value(argument, nested) for argument in call.args]
+    keywords = {keyword.arg or "**": _value(keyword.value, nested) for keyword in call.keywords}
     if len(keywords) < len(call.keywords):
         raise ValueError(f"{name} got the same argument twice")
     try:
@@ -70,7 +70,7 @@ def _is_ours(node: ast.expr) -> bool:
 
 def _value(node: ast.expr, catalog: Catalog) -> Any:
     if isinstance(node, ast.Call) and catalog:
-        return _call(node, catalog, catalog, "name")
+        return _call(node, catalog, catalog, "name in an argument")
     if isinstance(node, ast.List | ast.Tuple):
         return [_value(item, catalog) for item in node.elts]
     if isinstance(node, ast.Constant):

@@ -41,13 +41,13 @@ def field(
     domain: str | None = None,
     *,
     shared: bool = False,
-    converter: Callable[[Any], Any] = lambda value: value,
+    converter: Callable[[Any], Any] | None = None,
     **options: Any,
 ) -> Any:
     """Declares an array field of a learner, an environment or a measure.
 
-    Values are checked against `domain` and converted when the object is built. `None` and nested
-    modules pass through as they are.
+    Values are checked against `domain` and converted when the object is built. A field whose default
+    is `None` may be `None`.
 
     Args:
         shape: The field's own trailing axes: sizes, `"actions"`, `"outcomes"`, or any other name for an
@@ -55,9 +55,10 @@ def field(
         domain: `"real"` (the default), `"positive"`, `"nonnegative"`, `"unit"` (0 to 1), `"weights"`
             (nonnegative with a positive sum), `"simplex"` or `"index"` (whole numbers from 0).
         shared: The field is never batched, whatever its shape. It may be any pytree, such as a network.
-        converter: Applied to the value first.
+        converter: Applied to the value first. It may return a module, such as a schedule, to keep as it is.
         **options: Passed to `dataclasses.field`, such as `default`.
     """
+    nests = domain is None or converter is not None
     domain = domain or "real"
     if domain not in DOMAINS:
         raise ValueError(f"domain must be one of {', '.join(DOMAINS)}, got {domain!r}")
@@ -65,8 +66,8 @@ def field(
     optional = options.get("default", dataclasses.MISSING) is None
 
     def convert(value: Any) -> Any:
-        value = converter(value)
-        if (value is None and optional) or isinstance(value, eqx.Module):
+        value = value if converter is None else converter(value)
+        if (value is None and optional) or (nests and isinstance(value, eqx.Module)):
             return value
         if shared and not (eqx.is_array_like(value) or _is_nested_numbers(value)):
             return value
@@ -89,9 +90,7 @@ def is_dynamic(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | np.ndarray | np.generic | float)
 
 
-def leaves(
-    tree: Any, path: str = "", declaration: Declaration | None = None, owner: Any = None
-) -> Iterator[Leaf]:
+def leaves(tree: Any, path: str = "", declaration: Declaration | None = None, owner: Any = None) -> Iterator[Leaf]:
     """Yields the dynamic leaves of `tree`, in JAX's order."""
     if is_dynamic(tree):
         yield _leaf(np.asarray(tree) if isinstance(tree, float) else tree, path, declaration, owner)

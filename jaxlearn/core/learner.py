@@ -12,8 +12,7 @@ T = TypeVar("T")
 
 NO_KEY = "it needs randomness, and none was given: pass key=jax.random.key(seed)"
 NO_ACTION = (
-    "no action was drawn: pass key=jax.random.key(seed) to play and leave sample on, "
-    "or action= to an online update"
+    "no action was drawn: pass key=jax.random.key(seed) to play and leave sample on, or action= to an online update"
 )
 NO_OUTCOMES = "this setting shows only payoff vectors: use a Game, or Stream.from_outcomes(utility, outcomes)"
 

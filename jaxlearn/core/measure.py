@@ -68,9 +68,7 @@ class Mean(Measure):
 
     def update(self, state: Any, round: Round) -> Any:
         recent, totals = state
-        return jax.tree.map(
-            lambda old, new: old + jnp.asarray(new, old.dtype), recent, self.value(round)
-        ), totals
+        return jax.tree.map(lambda old, new: old + jnp.asarray(new, old.dtype), recent, self.value(round)), totals
 
     def settle(self, state: Any) -> Any:
         recent, totals = state

@@ -63,7 +63,7 @@ def as_array(value: Any, name: str, domain: str = "real") -> Array:
     except ValueError:
         raise ValueError(f"{name} must be a rectangular array, but its rows differ in length") from None
     if given.dtype == object and all(isinstance(entry, numbers.Real) for entry in given.flat):
-        given = given.astype(float)
+        given = np.vectorize(lambda entry: entry if abs(entry) < 1e308 else np.inf, [float])(given)
     if not np.can_cast(given.dtype, np.float64, "same_kind"):
         raise TypeError(f"{name} must be real numbers, got {value!r:.60}")
 

@@ -85,8 +85,7 @@ def describe_setting(
 
     def kind(module: Any) -> str:
         given = (
-            jax.tree_util.keystr(path, simple=True, separator=".")
-            for path, _ in jax.tree.leaves_with_path(module)
+            jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in jax.tree.leaves_with_path(module)
         )
         return f"{type(module).__name__}({', '.join(given)})"
 
@@ -118,9 +117,7 @@ def _as_learners(learners: Any, players: int) -> tuple[Learner, ...]:
         require(learners, Learner, "learners", "a jl.Learner, or a list with one per player")
         return (learners,) * players
     if len(learners) != players:
-        raise ValueError(
-            f"learners must be one learner or a list of {players}, one per player, got {len(learners)}"
-        )
+        raise ValueError(f"learners must be one learner or a list of {players}, one per player, got {len(learners)}")
     for player, learner in enumerate(learners):
         require(learner, Learner, f"learners[{player}]", "a jl.Learner")
     return tuple(learners)
@@ -137,12 +134,10 @@ def _as_measures(measures: Any) -> dict[str, Measure]:
 def _as_starts(start: Any, actions: tuple[int, ...]) -> tuple[Array | None, ...]:
     # A bare array would be ambiguous: its first axis could be the players or the batch.
     if not isinstance(start, list | tuple) or len(start) != len(actions) or isinstance(start[0], int | float):
-        given = f"an array of shape {start.shape}" if hasattr(start, "shape") else f"{start!r:.60}"
+        given = f"an array of shape {start.shape}" if isinstance(start, np.ndarray | jax.Array) else f"{start!r:.60}"
         example = ", ".join(f"strategy_{player}" for player in range(len(actions)))
         raise ValueError(f"start must be a list with one strategy per player, as in [{example}], got {given}")
-    return tuple(
-        None if own is None else as_start(own, actions[i], f"start[{i}]") for i, own in enumerate(start)
-    )
+    return tuple(None if own is None else as_start(own, actions[i], f"start[{i}]") for i, own in enumerate(start))
 
 
 def _check_same_setting(earlier: Sequence[str], now: Sequence[str]) -> None:

@@ -23,8 +23,7 @@ def _cond(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array]
     if (index.batched and lanes.differentiable) or equation.params.get("branches_platforms"):
         return None
     branches = [
-        lambda branch=branch: lanes.arrays(lanes.call(branch, operands))
-        for branch in equation.params["branches"]
+        lambda branch=branch: lanes.arrays(lanes.call(branch, operands)) for branch in equation.params["branches"]
     ]
     if not index.batched:
         return lax.switch(index.array, branches)
@@ -55,10 +54,7 @@ def _scan(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array]
         return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
 
     # The ranks tell constants, carry and scanned inputs apart; JAX's versions differ in how they say it.
-    carried, end = (
-        unstacked(equation.outvars, body.jaxpr.outvars),
-        unstacked(equation.invars, body.jaxpr.invars),
-    )
+    carried, end = (unstacked(equation.outvars, body.jaxpr.outvars), unstacked(equation.invars, body.jaxpr.invars))
     constants, first, scanned = inputs[: end - carried], inputs[end - carried : end], inputs[end:]
 
     def step(carry: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:

@@ -17,19 +17,20 @@ class Value(NamedTuple):
 class Graph(NamedTuple):
     """The equations that lead from `inputs` to `outputs`, and the variables that they read."""
 
-    inputs: Sequence[Var]
+    inputs: Sequence[Any]
     equations: Sequence[JaxprEqn]
     outputs: Sequence[Any]
     reads: frozenset[Var]
 
     @staticmethod
-    def between(inputs: Sequence[Var], equations: Sequence[JaxprEqn], outputs: Sequence[Any]) -> "Graph":
-        """Keeps the equations that `outputs` need. `inputs` may be results of other equations."""
-        given = set(inputs)
+    def between(
+        inputs: Sequence[Var], equations: Sequence[JaxprEqn], outputs: Sequence[Any], effects: bool = False
+    ) -> "Graph":
+        """Keeps the equations that `outputs` need and, with `effects`, those that print or call back."""
         reads = {var for var in outputs if isinstance(var, Var)}
         kept = []
         for equation in reversed(equations):
-            if any(var in reads and var not in given for var in equation.outvars):
+            if (effects and equation.effects) or not reads.isdisjoint(equation.outvars):
                 kept.append(equation)
                 reads.update(var for var in equation.invars if isinstance(var, Var))
         return Graph(inputs, kept[::-1], outputs, frozenset(reads))

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
@@ -37,7 +37,12 @@ def run_on_host(
         else:
             with ThreadPoolExecutor(workers) as pool:
                 try:
-                    list(pool.map(call.play_slab, offsets))
+                    waiting = [pool.submit(call.play_slab, offset) for offset in offsets]
+                    while waiting:
+                        # A signal that another thread receives does not end a wait, hence the timeout.
+                        finished, waiting = wait(waiting, 0.1, FIRST_EXCEPTION)
+                        for slab in finished:
+                            slab.result()
                 finally:
                     call.cancelled.set()
     return jax.device_put(jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), call.results))
@@ -83,10 +88,7 @@ class _Call:
             played, kept = played + gained, kept + keep
             self.bar.advance(runs * gained)
             if played == rounds and kept == len(self.recording.stops):
-                finals = [
-                    *(np.asarray(array)[:runs] for array in carry),
-                    *(array[:, -1] for array in reports),
-                ]
+                finals = [*(np.asarray(array)[:runs] for array in carry), *(array[:, -1] for array in reports)]
                 for result, array in zip([*self.results.carry, *self.results.report], finals, strict=True):
                     result[rows] = array
                 return
@@ -111,7 +113,5 @@ def _compile(program: Program, layout: Layout, given: tuple[Any, ...], slots: in
     begin = jax.jit(functools.partial(slabs.begin, program, layout)).lower(inputs, count).compile()
     pairs = zip(begin.out_info, begin.output_shardings, strict=True)
     carry = [jax.ShapeDtypeStruct(out.shape, out.dtype, sharding=sharding) for out, sharding in pairs]
-    advance = jax.jit(
-        functools.partial(slabs.advance, program, layout), out_shardings=(begin.output_shardings, None)
-    )
+    advance = jax.jit(functools.partial(slabs.advance, program, layout), out_shardings=(begin.output_shardings, None))
     return begin, kernel.compile_wide(advance.lower(inputs, count, carry, count, stops))

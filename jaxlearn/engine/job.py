@@ -30,13 +30,9 @@ class Carry(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What a run returns if it stops here."""
+    """What a run returns if it stops here. `statistics` holds the four fields and the measures, by name."""
 
-    strategy: tuple[Array, ...]
-    average: tuple[Array, ...]
-    payoff: tuple[Array, ...]
-    regret: tuple[Array, ...]
-    measures: dict[str, Any]
+    statistics: dict[str, Any]
     ok: Array
 
 
@@ -44,21 +40,21 @@ class Job(eqx.Module):
     """The arguments of a call to `play`. The methods see one member of the batch.
 
     Attributes:
-        key: The data of the run's key.
         played: The rounds played by earlier calls.
-        resume: Where those calls left off. Its arrays have `resume_rank` batch axes.
+        key: The data of the run's key.
+        resume: Where the earlier calls left off. Its arrays have `resume_rank` batch axes.
     """
 
     environment: Environment
     learners: tuple[Learner, ...]
     measures: dict[str, Measure]
+    played: Int[Array, ""]
+    sample: bool
+    alternating: bool
+    resume_rank: int
     start: tuple[Array | None, ...] | None = declare(Declaration(("actions",)))
     key: UInt32[Array, "*batch 2"] | None = declare(Declaration((2,)))
-    played: Int[Array, ""]
     resume: Carry | None = declare(Declaration(lambda job, array: array.shape[job.resume_rank :]))
-    resume_rank: int = eqx.field(static=True)
-    sample: bool = eqx.field(static=True)
-    alternating: bool = eqx.field(static=True)
 
     def begin(self) -> Carry:
         """Returns the carry before this call's first round."""
@@ -96,10 +92,9 @@ class Job(eqx.Module):
         healthy += [_is_distribution(p) | (rounds == 0) for p in average]
         healthy += [jnp.isfinite(value) for value in (*payoff, *regret)]
         healthy += [~jnp.isnan(x).any() for x in jax.tree.leaves(carry.states) if eqx.is_inexact_array(x)]
-        ok = jax.tree.reduce(jnp.logical_and, healthy)
-        return Report(
-            strategy, average, payoff, regret, dict(zip(sorted(self.measures), others, strict=True)), ok
-        )
+        statistics = {"strategy": strategy, "average": average, "payoff": payoff, "regret": regret}
+        statistics["measures"] = dict(zip(sorted(self.measures), others, strict=True))
+        return Report(statistics, jax.tree.reduce(jnp.logical_and, healthy))
 
     @property
     def _all_measures(self) -> tuple[Measure, ...]:
@@ -113,7 +108,8 @@ class Job(eqx.Module):
         sizes = {"actions": actions, "outcomes": None if utility is None else utility.shape[1]}
         check_sizes(self.learners[player], sizes, f" for player {player}")
         dice = self._dice(0)
-        return Problem(actions, self.start and self.start[player], utility, dice and dice.key(player))
+        start = None if self.start is None else self.start[player]
+        return Problem(actions, start, utility, dice and dice.key(player))
 
     def _play_round(self, carry: Carry, step: Int[Array, ""]) -> Round:
         round = self.played + step + 1
@@ -126,14 +122,12 @@ class Job(eqx.Module):
                 turns = [self._dice(round + 1)] * player + [dice] * (len(states) - player)
                 facing = self._moves(states, turns, round, step)
             payoffs, outcome = self.environment.observe(carry.environment, facing, player)
-            strategy, action = moves.strategies[player], moves.actions and moves.actions[player]
+            strategy, action = moves.strategies[player], None if moves.actions is None else moves.actions[player]
             payoffs = jnp.asarray(payoffs, float_dtype())
             if payoffs.shape != strategy.shape:
                 name = type(self.environment).__name__
-                raise ValueError(
-                    f"{name}.observe must give payoffs of shape {strategy.shape}, got {payoffs.shape}"
-                )
-            seen = Feedback(payoffs, strategy, round, action, outcome, dice and dice.key(player))  # pyright: ignore[reportArgumentType]
+                raise ValueError(f"{name}.observe must give payoffs of shape {strategy.shape}, got {payoffs.shape}")
+            seen = Feedback(payoffs, strategy, round, action, outcome, dice and dice.key(player))
             states[player] = next_state(states[player], learner.update(states[player], seen), learner)
             feedback.append(seen)
         return Round(moves, tuple(feedback), tuple(states), self.environment)

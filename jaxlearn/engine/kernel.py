@@ -18,8 +18,8 @@ from jaxlearn.engine.rewrites import SHORT
 # What XLA's single-kernel emitter is known to handle. It fails on scatters, sorts and library calls.
 _EMITTABLE = ELEMENTWISE | frozenset(
     """argmax argmin bitcast_convert_type broadcast_in_dim concatenate cond dynamic_slice dynamic_update_slice
-    gather iota jit pad random_bits random_fold_in random_split random_unwrap random_wrap reduce reduce_and
-    reduce_or reshape rev scan slice split squeeze stack transpose unstack while""".split()  # noqa: SIM905
+    gather iota jit pad random_bits random_fold_in random_split random_seed random_unwrap random_wrap reduce reduce_and
+    reduce_or reshape rev scan slice split squeeze stack tile transpose unstack while""".split()  # noqa: SIM905
 )
 
 
@@ -40,7 +40,7 @@ def as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
 def compile_wide(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
     """Compiles for 512-bit vectors, which only an outermost computation can ask for."""
     try:
-        return lowered.compile({"xla_cpu_prefer_vector_width": 512})
+        return lowered.compile({"xla_cpu_prefer_vector_width": 512})  # pyright: ignore[reportArgumentType]
     except jax.errors.JaxRuntimeError as error:
         if "xla_cpu_prefer_vector_width" not in str(error):
             raise
@@ -59,9 +59,7 @@ def _is_matrix_times_vector(equation: Any) -> bool:
     return equation.primitive.name == "dot_general" and sorted(v.aval.ndim for v in equation.invars) == [1, 2]
 
 
-def _reduce(
-    combine: Callable[..., Array], identity: float, array: Array, *, axes: Sequence[int], **_: Any
-) -> Array:
+def _reduce(combine: Callable[..., Array], identity: float, array: Array, *, axes: Sequence[int], **_: Any) -> Array:
     if jnp.issubdtype(array.dtype, jnp.integer):
         identity = min(max(identity, np.iinfo(array.dtype).min), np.iinfo(array.dtype).max)
     if len(axes) == 1 and array.shape[axes[0]] > SHORT:

@@ -50,9 +50,7 @@ class Lanes(NamedTuple):
         known: dict[Any, Any] = dict(zip(graph.inputs, inputs, strict=True))
 
         def read(var: Any) -> Value:
-            return (
-                Value(jnp.asarray(var.val, var.aval.dtype), False) if isinstance(var, Literal) else known[var]
-            )
+            return Value(_constant(var), False) if isinstance(var, Literal) else known[var]
 
         for equation in graph.equations:
             outputs = self._apply(equation, [read(var) for var in equation.invars])
@@ -71,8 +69,7 @@ class Lanes(NamedTuple):
     def _spread(self, value: Value, shape: Sequence[int] | None = None) -> Array:
         """Broadcasts `value` to `(*shape, width)`. `shape` defaults to its own."""
         rank = value.array.ndim - value.batched
-        shape = value.array.shape[:rank] if shape is None else shape
-        return self._broadcast(value, shape, range(rank))
+        return self._broadcast(value, value.array.shape[:rank] if shape is None else shape, range(rank))
 
     def _broadcast(self, value: Value, shape: Sequence[int], axes: Sequence[int]) -> Array:
         lane_axis = [len(shape)] if value.batched else []
@@ -81,7 +78,7 @@ class Lanes(NamedTuple):
     def call(self, closed: Any, inputs: Sequence[Value]) -> list[Value]:
         """Evaluates a closed jaxpr."""
         jaxpr = closed.jaxpr
-        graph = Graph.between([*jaxpr.constvars, *jaxpr.invars], jaxpr.eqns, jaxpr.outvars)
+        graph = Graph.between([*jaxpr.constvars, *jaxpr.invars], jaxpr.eqns, jaxpr.outvars, effects=True)
         return self.evaluate(graph, [*(Value(jnp.asarray(c), False) for c in closed.consts), *inputs])
 
     def _apply(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
@@ -98,9 +95,7 @@ class Lanes(NamedTuple):
         if (simpler := rewrite(equation, flags)) is not None:
             return self.call(simpler, inputs)
 
-        bind = functools.partial(
-            self.substitutes.get(name, primitive.bind), **primitive.get_bind_params(params)
-        )
+        bind = functools.partial(self.substitutes.get(name, primitive.bind), **primitive.get_bind_params(params))
         arrays = [value.array for value in inputs]
         if not any(flags):
             result = bind(*arrays)
@@ -113,11 +108,13 @@ class Lanes(NamedTuple):
         elif name == "reshape" and params["dimensions"] is None:
             result = lax.reshape(arrays[0], (*_result_shape(equation), self.width))
         else:
-            result = jax.vmap(bind, in_axes=tuple(-1 if flag else None for flag in flags), out_axes=-1)(
-                *arrays
-            )
+            result = jax.vmap(bind, in_axes=tuple(-1 if flag else None for flag in flags), out_axes=-1)(*arrays)
         return [Value(array, any(flags)) for array in (result if primitive.multiple_results else [result])]
 
 
 def _result_shape(equation: Any) -> tuple[int, ...]:
     return equation.outvars[0].aval.shape
+
+
+def _constant(literal: Any) -> Array:
+    return jnp.asarray(literal.val, literal.aval.dtype)

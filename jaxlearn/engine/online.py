@@ -60,12 +60,7 @@ class Online(eqx.Module):
 
 
 def online(
-    learner: Learner,
-    actions: int,
-    batch: int | Sequence[int] = (),
-    *,
-    start: Any = None,
-    key: Array | None = None,
+    learner: Learner, actions: int, batch: int | Sequence[int] = (), *, start: Any = None, key: Array | None = None
 ) -> Online:
     """Starts a learner that the caller feeds one payoff vector at a time.
 
@@ -85,16 +80,16 @@ def online(
     check_sizes(learner, {"actions": actions})
     start = None if start is None else as_start(start, actions, "start")
     copies = np.zeros(as_shape(batch, "batch"), bool)
-    state, strategy = _call_each(Batch.of(_Start(learner, copies, start, _key_data(key), actions)))
+    state, strategy = _call_each(Batch.of(_Start(learner, actions, copies, start, _key_data(key))))
     return Online(learner, state, strategy, constant(np.int32(0)))
 
 
 class _Start(eqx.Module):
     learner: Learner
+    actions: int
     batch: np.ndarray = declare(Declaration())
     start: Array | None = declare(Declaration(("actions",)))
     key: Array | None = declare(Declaration((2,)))
-    actions: int = eqx.field(static=True)
 
     def __call__(self) -> tuple[Any, Array]:
         key = None if self.key is None else as_key(self.key)
@@ -125,9 +120,7 @@ def _call_each(calls: Batch) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _broadcast_call(
-    skeleton: Skeleton, ranks: tuple[int, ...], shape: tuple[int, ...], arrays: list[Array]
-) -> Any:
+def _broadcast_call(skeleton: Skeleton, ranks: tuple[int, ...], shape: tuple[int, ...], arrays: list[Array]) -> Any:
     batched = [array.ndim > rank for array, rank in zip(arrays, ranks, strict=True)]
     arrays = [
         jnp.broadcast_to(array, shape + array.shape[array.ndim - rank :]) if flag else array

@@ -38,7 +38,7 @@ def pack(tree: Any) -> tuple[list[Array], Skeleton]:
     for leaf in leaves:
         if not fields.is_dynamic(leaf):
             slots.append(("fixed", type(leaf), leaf))
-        elif isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        elif isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             slots.append(("key", jax.random.key_impl(leaf)))
             arrays.append(jax.random.key_data(leaf))
         else:
@@ -67,9 +67,7 @@ class Batch(NamedTuple):
     def one(self) -> tuple[jax.ShapeDtypeStruct, ...]:
         """The shapes and dtypes of one member's arrays."""
         pairs = zip(self.arrays, self.ranks, strict=True)
-        return tuple(
-            jax.ShapeDtypeStruct(array.shape[array.ndim - rank :], array.dtype) for array, rank in pairs
-        )
+        return tuple(jax.ShapeDtypeStruct(array.shape[array.ndim - rank :], array.dtype) for array, rank in pairs)
 
     def with_keys(self, path: str) -> "Batch":
         """Lets a single key, whose data is at `path`, stand for one key per member."""

@@ -1,5 +1,6 @@
 """The verb `play`."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -9,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.core.environment import Environment, Names
+from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.measure import Measure
+from jaxlearn.core.memory import check_fits
 from jaxlearn.core.values import constant, is_traced
 from jaxlearn.engine.arguments import count_rounds, describe_setting, make_job
 from jaxlearn.engine.host import run_on_host
-from jaxlearn.engine.job import Report
 from jaxlearn.engine.packing import Batch, pack
 from jaxlearn.engine.program import Program
-from jaxlearn.engine.recording import check_fits, plan_recording
+from jaxlearn.engine.recording import plan_recording
 from jaxlearn.engine.run import Continuation, History, Run, RunFailed
 from jaxlearn.engine.traced import run_traced
 
@@ -81,14 +82,12 @@ def play(
     else:
         results = run_on_host(program, jobs.shape, inputs, recording, progress)
 
-    carry, report = (
-        program.carry_skeleton.unpack(results.carry),
-        program.report_skeleton.unpack(results.report),
-    )
+    carry, report = (program.carry_skeleton.unpack(results.carry), program.report_skeleton.unpack(results.report))
     names, history = environment.names, None if resume is None else resume.history
     if record is not None:
-        entries = program.report_skeleton.unpack(results.history)
-        history = _extend(history, entries, _after(job.played, recording.stops), names, jobs.shape)
+        entries = program.report_skeleton.unpack(results.history).statistics
+        recorded = History(**entries, round=_after(job.played, recording.stops), names=names)
+        history = _extend(history, recorded, jobs.shape)
     continuation = Continuation(
         carry.environment,
         carry.tallies,
@@ -99,34 +98,35 @@ def play(
         alternating=job.alternating,
     )
     ok = report.ok if recording.ok is True else report.ok & recording.ok
-    run = Run(*report[:-1], _after(job.played, rounds), names, carry.states, ok, history, continuation)
+    run = Run(
+        **report.statistics,
+        round=_after(job.played, rounds),
+        names=names,
+        state=carry.states,
+        ok=ok,
+        history=history,
+        continuation=continuation,
+    )
     if not is_traced(ok) and not np.asarray(ok).all():
         raise RunFailed(_explain_failure(run), run)
     return run
 
 
 def _after(played: Array, steps: Any) -> Array:
-    return (
-        played + steps if is_traced((played, steps)) else constant(np.asarray(int(played) + steps, np.int32))
-    )
+    return played + steps if is_traced((played, steps)) else constant(np.asarray(int(played) + steps, np.int32))
 
 
-def _extend(
-    earlier: History | None, entries: Report, rounds: Array, names: Names, shape: tuple[int, ...]
-) -> History:
-    """Returns the history of `entries`, after that of the run being resumed."""
-    fields = entries[:-1]
+def _extend(earlier: History | None, later: History, shape: tuple[int, ...]) -> History:
+    """Returns the history of the run being resumed, if it has one, followed by that of this call."""
     if earlier is None:
-        return History(*fields, rounds, names)
+        return later
 
-    def join(old: Array, new: Array) -> Array:
-        own = new.shape[len(shape) + 1 :]
-        return jnp.concatenate(
-            [jnp.broadcast_to(old, (*shape, len(earlier.round), *own)), new], axis=len(shape)
-        )
+    def join(path: Any, old: Array, new: Array) -> Array:
+        batch = () if path[0].name == "round" else shape
+        old = jnp.broadcast_to(old, (*batch, len(earlier.round), *new.shape[len(batch) + 1 :]))
+        return jnp.concatenate([old, new], axis=len(batch))
 
-    before = (earlier.strategy, earlier.average, earlier.payoff, earlier.regret, earlier.measures)
-    return History(*jax.tree.map(join, before, fields), jnp.concatenate([earlier.round, rounds]), names)
+    return jax.tree.map_with_path(join, dataclasses.replace(earlier, names=later.names), later)
 
 
 def _explain_failure(run: Run) -> str:
@@ -136,9 +136,7 @@ def _explain_failure(run: Run) -> str:
     for player, strategies in enumerate(zip(run.strategy, run.average, strict=True)):
         for strategy in (np.asarray(array)[first] for array in strategies):
             if np.isfinite(strategy).all() and (strategy.min() < 0 or abs(strategy.sum() - 1) >= 1e-3):
-                return (
-                    f"{which} left the simplex: player {player} played {strategy}, which is no distribution"
-                )
+                return f"{which} left the simplex: player {player} played {strategy}, which is no distribution"
     return (
         f"{which} went non-finite within {int(run.round):,} rounds: a state or a sum of payoffs overflowed or "
         "became NaN. This error's .run has every result, and .run.ok says which are sound."

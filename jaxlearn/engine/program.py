@@ -75,48 +75,48 @@ def _trace(skeleton: Skeleton, shapes: Sequence[Any], key_index: int | None, pre
     def stages(arrays: list[Array], count: Array) -> Any:
         job = skeleton.unpack(arrays)
         first, found["carry"] = pack(job.begin())
-        # The barrier only names the carry, so that the other three stages can be cut off at it.
+        # The barriers only mark where the stages are cut apart.
         packed = jax.lax.optimization_barrier(first)
         carry = found["carry"].unpack(packed)
         report, found["report"] = pack(job.report(carry, count))
-        found["actions"] = max(job.environment.actions)
-        return first, packed, pack(job.step(carry, count))[0], pack(job.settle(carry))[0], report
+        settled, found["actions"] = pack(job.settle(carry))[0], max(job.environment.actions)
+        step = jax.lax.optimization_barrier(count)
+        return first, packed, report, settled, step, pack(job.step(carry, step))[0]
 
     closed, results = jax.make_jaxpr(stages, return_shape=True)(list(shapes), np.int32(0))
     jaxpr = closed.jaxpr
-    first, carry, stepped, settled, report = jax.tree.structure(results).unflatten(jaxpr.outvars)
-    inputs = [*jaxpr.invars[:-1], *jaxpr.constvars]
-    begin = Graph.between(inputs, jaxpr.eqns, first)
-    later = [
-        Graph.between([*inputs, *carry, jaxpr.invars[-1]], jaxpr.eqns, out)
-        for out in (stepped, settled, report)
-    ]
+    first, carry, reported, settled, step_count, stepped = jax.tree.structure(results).unflatten(jaxpr.outvars)
+    *arrays, count = jaxpr.invars
+    inputs = [*arrays, *jaxpr.constvars]
+    begun, stepping = (i for i, equation in enumerate(jaxpr.eqns) if equation.outvars[:1] in (carry[:1], [step_count]))
+    begin = Graph.between(inputs, jaxpr.eqns[:begun], first)
+    step = Graph.between([*inputs, *carry, step_count], jaxpr.eqns[stepping + 1 :], stepped, effects=True)
+    settle = Graph.between([*inputs, *carry, count], jaxpr.eqns[begun + 1 : stepping], settled)
+    report = Graph.between([*inputs, *carry, count], jaxpr.eqns[begun + 1 : stepping], reported)
     return Program(
         begin,
-        *later,
+        step,
+        settle,
+        report,
         carry_skeleton=found["carry"],
         report_skeleton=found["report"],
         constants=[c if isinstance(c, jax.Array) else constant(np.asarray(c)) for c in closed.consts],
         ranks=tuple(var.aval.ndim for var in inputs),
         actions=found["actions"],
-        draws_matter=key_index is not None and inputs[key_index] in _sources(carry, begin, *later),
+        draws_matter=key_index is not None and inputs[key_index] in _sources(carry, begin, step, settle, report),
     )
 
 
-def _sources(carry: Sequence[Var], begin: Graph, step: Graph, settle: Graph, report: Graph) -> frozenset[Var]:
+def _sources(carry: Sequence[Any], begin: Graph, step: Graph, settle: Graph, report: Graph) -> frozenset[Var]:
     """Every variable that a real-valued result is computed from, over any number of rounds."""
 
     def reads(graph: Graph, outputs: Iterable[Any]) -> frozenset[Var]:
         return Graph.between(graph.inputs, graph.equations, list(outputs)).reads
 
-    sources = reads(
-        report, (var for var in (*carry, *report.outputs) if jnp.issubdtype(var.aval.dtype, jnp.inexact))
-    )
+    sources = reads(report, (var for var in (*carry, *report.outputs) if jnp.issubdtype(var.aval.dtype, jnp.inexact)))
     while True:
         needed = [index for index, var in enumerate(carry) if var in sources]
-        grown = sources.union(
-            *(reads(graph, (graph.outputs[i] for i in needed)) for graph in (begin, step, settle))
-        )
+        grown = sources.union(*(reads(graph, (graph.outputs[i] for i in needed)) for graph in (begin, step, settle)))
         if grown == sources:
             return sources
         sources = grown

@@ -5,13 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jaxtyping import Array
 
+from jaxlearn.core.memory import check_fits
 from jaxlearn.core.values import as_array, as_count, is_traced
-
-# Below this, asking the system about its memory would cost more than it could save.
-_SURELY_FITS = 2**26
 
 
 class Recording(NamedTuple):
@@ -63,18 +60,6 @@ def plan_recording(record: Any, played: Any, rounds: int, entry_bytes: int) -> R
             f"got {np.array2string(np.asarray(wanted), threshold=8)}"
         )
     return Recording(rounds, stops, int(gaps.max()))
-
-
-def check_fits(size: int, what: str, advice: str) -> None:
-    """Raises unless there is room for `size` bytes, and for the copy that hands them over."""
-    if size < _SURELY_FITS:
-        return
-    device = jax.local_devices()[0].memory_stats() or {}
-    free = min(psutil.virtual_memory().available, device.get("bytes_limit", np.inf))
-    if 2 * size > free:
-        raise ValueError(
-            f"{what} would take {size / 1e9:,.1f} GB, and there is room for {free / 2e9:,.1f} GB: {advice}"
-        )
 
 
 def _every(period: int, played: Any, rounds: int, entry_bytes: int) -> Recording:

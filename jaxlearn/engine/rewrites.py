@@ -36,9 +36,7 @@ def rewrite(equation: Any, batched: Sequence[bool]) -> Any | None:
     )
 
 
-def _dot_general(
-    shapes: Shapes, batched: Sequence[bool], *, dimension_numbers: Any, **_: Any
-) -> Function | None:
+def _dot_general(shapes: Shapes, batched: Sequence[bool], *, dimension_numbers: Any, **_: Any) -> Function | None:
     contracted, paired = dimension_numbers
     free = [[a for a in range(len(shapes[i])) if a not in (*contracted[i], *paired[i])] for i in (0, 1)]
     # A long product that the runs share an operand of is one matrix multiplication.

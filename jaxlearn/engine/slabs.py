@@ -102,9 +102,7 @@ def _play(
 
 def _repeat_masked(most: int, count: Array, body: Body, carry: list[Array]) -> list[Array]:
     def masked(carry: list[Array], index: Array) -> tuple[list[Array], None]:
-        return [
-            lax.select(index < count, new, old) for new, old in zip(body(index, carry), carry, strict=True)
-        ], None
+        return [lax.select(index < count, new, old) for new, old in zip(body(index, carry), carry, strict=True)], None
 
     return lax.scan(masked, carry, jnp.arange(most, dtype=jnp.int32))[0]
 
@@ -119,12 +117,7 @@ def _repeat_checkpointed(most: int, count: Array, body: Body, carry: list[Array]
 
 
 def _fetch(
-    program: Program,
-    layout: Layout,
-    inputs: Sequence[Array],
-    first: Array,
-    width: int,
-    graphs: Sequence[Graph],
+    program: Program, layout: Layout, inputs: Sequence[Array], first: Array, width: int, graphs: Sequence[Graph]
 ) -> list[Value | None]:
     """Gathers the inputs that `graphs` read, for `width` runs. Only here is anything broadcast."""
     runs = jnp.minimum(first + jnp.arange(width, dtype=jnp.int32), layout.runs - 1)
@@ -136,9 +129,7 @@ def _fetch(
         flat, source = array.reshape(math.prod(batch), *own), _source(runs, layout.shape, batch)
         if width == 1:
             return Value(lax.dynamic_index_in_dim(flat, source[0], keepdims=False), False)
-        return Value(
-            _runs_last(flat.at[source].get(mode="promise_in_bounds", wrap_negative_indices=False)), True
-        )
+        return Value(_runs_last(flat.at[source].get(mode="promise_in_bounds", wrap_negative_indices=False)), True)
 
     return [
         gather(array, rank) if any(var in graph.reads for graph in graphs) else None

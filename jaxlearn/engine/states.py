@@ -15,9 +15,7 @@ def first_state(state: Any, owner: Any) -> Any:
     try:
         return jax.tree.map(jnp.asarray, state)
     except TypeError:
-        raise TypeError(
-            f"{type(owner).__name__}.init must return a pytree of arrays, got {state!r:.80}"
-        ) from None
+        raise TypeError(f"{type(owner).__name__}.init must return a pytree of arrays, got {state!r:.80}") from None
 
 
 def next_state(before: Any, after: Any, owner: Any) -> Any:
@@ -47,7 +45,5 @@ def strategy_of(learner: Learner, state: Any, actions: int) -> Float[Array, " ac
     """Returns the learner's strategy once it has one probability per action."""
     strategy = jnp.asarray(learner.strategy(state), float_dtype())
     if strategy.shape != (actions,):
-        raise ValueError(
-            f"{type(learner).__name__}.strategy must have shape ({actions},), got {strategy.shape}"
-        )
+        raise ValueError(f"{type(learner).__name__}.strategy must have shape ({actions},), got {strategy.shape}")
     return strategy

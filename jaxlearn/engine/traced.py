@@ -1,12 +1,18 @@
-"""Runs a program as one JAX computation, under the caller's `jit`, `vmap`, `grad` or `scan`."""
+"""Runs a program as one JAX computation, under the caller's `jit`, `vmap`, `grad` or `scan`.
+
+The loops are a JAX primitive, because JAX's own rules would spoil the tuned ones: `vmap` would put its
+axis in front of the lanes, and reverse mode cannot pass through a loop of unknown length.
+"""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import custom_vmap
-from jax.custom_derivatives import SymbolicZero
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 from jaxlearn.engine import slabs
@@ -25,58 +31,71 @@ def run_traced(program: Program, shape: Shape, inputs: list[Array], recording: R
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _run(program: Program, shape: Shape, longest: int, inputs: list[Array], stops: Array) -> Results:
-    carry, reports = _play(program, shape, longest, inputs, stops)
-    time = (slice(None),) * len(shape)
-    return Results(carry, [array[*time, -1] for array in reports], [array[*time, :-1] for array in reports])
+    arrays = _play_p.bind(stops, *inputs, program=program, shape=shape, longest=longest)
+    carry, reports = arrays[: len(program.begin.outputs)], arrays[len(program.begin.outputs) :]
+    batch = (slice(None),) * len(shape)
+    return Results(carry, [array[*batch, -1] for array in reports], [array[*batch, :-1] for array in reports])
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def _play(program: Program, shape: Shape, longest: int, inputs: list[Array], stops: Array) -> Any:
-    """The tuned loops, which JAX must neither batch nor differentiate by its own rules."""
-
-    @custom_vmap
-    def tuned(inputs: list[Array], stops: Array) -> Any:
-        return _whole_batch(program, shape, None, inputs, stops)
-
-    @tuned.def_vmap
-    def _(size: int, mapped: Any, inputs: list[Array], stops: Array) -> Any:
-        if mapped[1]:
-            axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(mapped))
-            results = jax.vmap(functools.partial(_whole_batch, program, shape, longest), axes)(inputs, stops)
-        else:
-            # The caller's axis becomes one more batch axis, and so gets lanes too.
-            inputs = [
-                jnp.expand_dims(array, range(1, len(shape) + rank + 2 - array.ndim)) if flag else array
-                for array, flag, rank in zip(inputs, mapped[0], program.ranks, strict=True)
-            ]
-            results = _play(program, (size, *shape), longest, inputs, stops)
-        return results, jax.tree.map(lambda _: True, results)
-
-    return tuned(inputs, stops)
+def _play(stops: Array, *inputs: Array, program: Program, shape: Shape, longest: int | None) -> list[Array]:
+    """Returns the carry's arrays and then the reports'. Without `longest`, the loops are the tuned ones."""
+    layout, zero = Layout.of(program, shape, inputs, differentiable=longest is not None), jnp.int32(0)
+    carry = slabs.begin(program, layout, inputs, zero)
+    carry, reports = slabs.advance(program, layout, inputs, zero, carry, zero, stops, longest)
+    return [array[: layout.runs].reshape(shape + array.shape[1:]) for array in (*carry, *reports)]
 
 
-@functools.partial(_play.defjvp, symbolic_zeros=True)
-def _(program: Program, shape: Shape, longest: int, primals: Any, tangents: Any) -> Any:
-    if program.draws_matter:
+def _tuned(*arrays: Array, program: Program, shape: Shape, longest: int) -> list[Array]:
+    return _play(*arrays, program=program, shape=shape, longest=None)
+
+
+def _shapes(stops: Any, *_: Any, program: Program, shape: Shape, longest: int) -> tuple[list[Any], Any]:
+    stages = [(program.begin, shape), (program.report, shape + stops.shape)]
+    results = [ShapedArray(lead + v.aval.shape, v.aval.dtype) for graph, lead in stages for v in graph.outputs]
+    return results, {effect for equation in program.step.equations for effect in equation.effects}
+
+
+def _batch(arrays: Sequence[Array], axes: Sequence[int | None], **params: Any) -> tuple[list[Array], list[int]]:
+    if axes[0] is not None:
+        # Runs that stop at different rounds cannot share a loop.
+        mapped = {i: jnp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+        results = jax.lax.map(lambda own: _play_p.bind(*_replace(arrays, own), **params), mapped)
+        return results, [0] * len(results)
+
+    # The caller's axis becomes one more batch axis, and so gets lanes too.
+    stops, *inputs = arrays
+    size, shape = (
+        next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None),
+        params["shape"],
+    )
+    for index, (array, axis, rank) in enumerate(zip(inputs, axes[1:], params["program"].ranks, strict=True)):
+        if axis is not None:
+            missing = 1 + len(shape) + rank - array.ndim
+            inputs[index] = jnp.expand_dims(jnp.moveaxis(array, axis, 0), range(1, 1 + missing))
+    results = _play_p.bind(stops, *inputs, **params | {"shape": (size, *shape)})
+    return results, [0] * len(results)
+
+
+def _differentiate(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+    if params["program"].draws_matter:
         raise TypeError(
             "this run cannot be differentiated: its results depend on random draws, and the plain derivative "
             "would ignore how they respond, so it would not be the derivative of the expectation. "
             "Differentiate expected play, by leaving out key=."
         )
-    inputs, stops = primals
-    moving = [index for index, tangent in enumerate(tangents[0]) if not isinstance(tangent, SymbolicZero)]
-
-    def play_with(*arrays: Array) -> Any:
-        given = dict(zip(moving, arrays, strict=True))
-        return _whole_batch(program, shape, longest, [given.get(i, x) for i, x in enumerate(inputs)], stops)
-
-    return jax.jvp(play_with, [inputs[i] for i in moving], [tangents[0][i] for i in moving])
+    moving = {index: tangent for index, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)}
+    point = {index: primals[index] for index in moving}
+    return jax.jvp(lambda own: _play(*_replace(primals, own), **params), (point,), (moving,))
 
 
-def _whole_batch(
-    program: Program, shape: Shape, longest: int | None, inputs: list[Array], stops: Array
-) -> Any:
-    layout, zero = Layout.of(program, shape, inputs, differentiable=longest is not None), jnp.int32(0)
-    carry = slabs.begin(program, layout, inputs, zero)
-    results = slabs.advance(program, layout, inputs, zero, carry, zero, stops, longest)
-    return jax.tree.map(lambda array: array[: layout.runs].reshape(shape + array.shape[1:]), results)
+def _replace(arrays: Sequence[Array], by_index: dict[int, Array]) -> list[Array]:
+    return [by_index.get(index, array) for index, array in enumerate(arrays)]
+
+
+_play_p = Primitive("jaxlearn_play")
+_play_p.multiple_results = True
+_play_p.def_impl(_tuned)
+_play_p.def_effectful_abstract_eval(_shapes)
+mlir.register_lowering(_play_p, mlir.lower_fun(_tuned))
+batching.primitive_batchers[_play_p] = _batch
+ad.primitive_jvps[_play_p] = _differentiate

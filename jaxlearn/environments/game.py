@@ -31,9 +31,9 @@ class Game(Environment):
     """
 
     payoffs: tuple[Float[Array, "..."], ...] = declare(Declaration(lambda game, _: game.actions))
-    player_names: tuple[str, ...] | None = eqx.field(static=True)
-    action_names: tuple[tuple[str, ...], ...] | None = eqx.field(static=True)
-    title: str = eqx.field(static=True)
+    player_names: tuple[str, ...] | None = eqx.field(static=True, default=None)
+    action_names: tuple[tuple[str, ...], ...] | None = eqx.field(static=True, default=None)
+    title: str = eqx.field(static=True, default="")
 
     def __init__(
         self,
@@ -44,9 +44,7 @@ class Game(Environment):
     ) -> None:
         self.payoffs = tuple(as_array(array, f"player {i}'s payoffs") for i, array in enumerate(payoffs))
         _check_shapes([array.shape for array in self.payoffs])
-        self.player_names = (
-            None if player_names is None else _names(player_names, len(payoffs), "player_names")
-        )
+        self.player_names = None if player_names is None else _names(player_names, len(payoffs), "player_names")
         self.action_names = None if action_names is None else _action_names(action_names, self.actions)
         self.title = str(title)
 
@@ -96,9 +94,7 @@ def _check_shapes(shapes: list[tuple[int, ...]]) -> None:
         raise ValueError("a Game needs one payoff array per player, got none")
     given = " and ".join(map(str, shapes))
     if any(len(shape) < players for shape in shapes):
-        raise ValueError(
-            f"with {players} players, each payoff array needs {players} action axes, got {given}"
-        )
+        raise ValueError(f"with {players} players, each payoff array needs {players} action axes, got {given}")
     if len({shape[-players:] for shape in shapes}) > 1:
         raise ValueError(
             f"the payoff arrays must agree in their last {players} axes, since axis i of each is "
@@ -120,7 +116,5 @@ def _names(names: Sequence[str], count: int, argument: str) -> tuple[str, ...]:
 
 def _action_names(names: Sequence[Sequence[str]], actions: tuple[int, ...]) -> tuple[tuple[str, ...], ...]:
     if len(names) != len(actions):
-        raise ValueError(
-            f"action_names must hold one list per player, {len(actions)} in all, got {len(names)}"
-        )
+        raise ValueError(f"action_names must hold one list per player, {len(actions)} in all, got {len(names)}")
     return tuple(_names(names[i], count, f"action_names[{i}]") for i, count in enumerate(actions))

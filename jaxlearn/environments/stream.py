@@ -27,19 +27,13 @@ class Stream(Environment):
     """
 
     payoffs: Float[Array, "*batch rounds actions"] | None = field(("rounds", "actions"), default=None)
-    utility: Float[Array, "*batch actions outcomes"] | None = field(
-        ("actions", "outcomes"), default=None, kw_only=True
-    )
+    utility: Float[Array, "*batch actions outcomes"] | None = field(("actions", "outcomes"), default=None, kw_only=True)
     outcomes: Int[Array, "*batch rounds"] | None = field("rounds", "index", default=None, kw_only=True)
 
     def __check_init__(self) -> None:
         if not (self.payoffs is not None) == (self.utility is None) == (self.outcomes is None):
             raise TypeError("a Stream takes either payoffs, or both utility and outcomes")
-        for name, array in [
-            ("payoffs", self.payoffs),
-            ("utility", self.utility),
-            ("outcomes", self.outcomes),
-        ]:
+        for name, array in [("payoffs", self.payoffs), ("utility", self.utility), ("outcomes", self.outcomes)]:
             if array is not None and not array.size:
                 raise ValueError(f"a Stream's {name} must not be empty, got shape {array.shape}")
         if self.utility is not None and not is_traced(self.outcomes):

@@ -21,9 +21,7 @@ def select(array: Array, indices: Mapping[int, Int[Array, ""]]) -> Array:
 
 def joint(distributions: Sequence[Float[Array, " _actions"]]) -> Float[Array, "..."]:
     """The product of independent distributions, with one axis for each."""
-    return functools.reduce(
-        lambda a, b: jnp.tensordot(a, b, 0, precision="highest"), distributions, jnp.ones(())
-    )
+    return functools.reduce(lambda a, b: jnp.tensordot(a, b, 0, precision="highest"), distributions, jnp.ones(()))
 
 
 def as_square(payoffs: Any) -> Float[Array, "*batch actions actions"]:
@@ -36,13 +34,9 @@ def as_square(payoffs: Any) -> Float[Array, "*batch actions actions"]:
 
 def against_outcome(utility: Float[Array, "actions outcomes"], outcome: Int[Array, ""]) -> Observation:
     """What a player with `utility` observes when `outcome` happens."""
-    return Observation(
-        select(utility, {1: outcome}), jax.nn.one_hot(outcome, utility.shape[1], dtype=utility.dtype)
-    )
+    return Observation(select(utility, {1: outcome}), jax.nn.one_hot(outcome, utility.shape[1], dtype=utility.dtype))
 
 
-def against_mixture(
-    utility: Float[Array, "actions outcomes"], outcome: Float[Array, " outcomes"]
-) -> Observation:
+def against_mixture(utility: Float[Array, "actions outcomes"], outcome: Float[Array, " outcomes"]) -> Observation:
     """What a player with `utility` observes in expectation over the distribution `outcome`."""
     return Observation(jnp.dot(utility, outcome, precision="highest"), outcome)

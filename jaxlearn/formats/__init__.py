@@ -24,8 +24,6 @@ def read_game(path: str | os.PathLike[str]) -> Game:
         return parse(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"{path}, line {line}: the text is not UTF-8; save the file with that encoding"
-        ) from None
+        raise ValueError(f"{path}, line {line}: the text is not UTF-8; save the file with that encoding") from None
     except ValueError as error:
         raise ValueError(f"{path}, {error}") from None

@@ -67,9 +67,7 @@ def _strategies(tokens: "_Tokens", players: int) -> tuple[list[int], list[list[s
 
 
 def _payoff_body(tokens: "_Tokens", players: int, profiles: int) -> np.ndarray:
-    payoffs = tokens.rest(
-        tokens.number, players * profiles, f"payoffs ({players} for each of {profiles:,} profiles)"
-    )
+    payoffs = tokens.rest(tokens.number, players * profiles, f"payoffs ({players} for each of {profiles:,} profiles)")
     return payoffs.reshape(profiles, players)
 
 
@@ -117,9 +115,7 @@ class _Tokens:
         raise ValueError(f"line {line}: {message}")
 
     def unexpected(self, expected: str) -> NoReturn:
-        found = {"": "the end of the file", '"': "a quote that is never closed"}.get(
-            self.next, repr(self.next[:30])
-        )
+        found = {"": "the end of the file", '"': "a quote that is never closed"}.get(self.next, repr(self.next[:30]))
         self.fail(f"expected {expected}, found {found}")
 
     def expect(self, allowed: tuple[str, ...], what: str) -> None:

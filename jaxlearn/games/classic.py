@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxlearn.core.memory import check_fits
 from jaxlearn.core.values import as_count
 from jaxlearn.environments.game import Game
 
@@ -27,8 +28,9 @@ def shapley() -> Game:
 
 def coordination(actions: int = 2) -> Game:
     """Both players get 1 if they choose alike, and 0 if not."""
-    payoffs = np.eye(as_count(actions, "actions", least=1))
-    return Game.symmetric(payoffs, player_names=("row", "column"), title="Coordination")
+    actions = as_count(actions, "actions", least=1)
+    check_fits(16 * actions**2, f"a game of {actions:,} actions", "ask for fewer")
+    return Game.symmetric(np.eye(actions), player_names=("row", "column"), title="Coordination")
 
 
 def stag_hunt() -> Game:

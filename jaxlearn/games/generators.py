@@ -1,12 +1,14 @@
 """Random games."""
 
+import math
 from collections.abc import Sequence
 
 import jax
 from jaxtyping import PRNGKeyArray
 
 from jaxlearn.core.draws import as_key
-from jaxlearn.core.values import as_shape
+from jaxlearn.core.memory import check_fits
+from jaxlearn.core.values import as_shape, float_dtype
 from jaxlearn.environments.game import Game
 
 
@@ -23,9 +25,9 @@ def random(key: PRNGKeyArray, actions: Sequence[int], batch: int | Sequence[int]
         batch: The number of games, or the shape of the batch.
     """
     if isinstance(actions, int):
-        raise TypeError(
-            f"actions must give a count for each player, such as ({actions}, {actions}), got {actions}"
-        )
+        raise TypeError(f"actions must give a count for each player, such as ({actions}, {actions}), got {actions}")
     actions = as_shape(actions, "actions")
     shape = as_shape(batch, "batch") + actions
+    size = len(actions) * math.prod(shape) * float_dtype().itemsize
+    check_fits(size, f"payoffs of shape {shape}", "ask for fewer games or actions")
     return Game(*(jax.random.uniform(own, shape) for own in jax.random.split(as_key(key), len(actions))))

@@ -1,6 +1,6 @@
 """Hedge, or exponential weights."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -55,12 +55,9 @@ class Hedge(Learner):
         scores, prior = state.scores.value, self._prior(state)
         if self.optimism is not None and state.last is not None:
             scores = scores + self.optimism * state.last
-        rate = state.scheduled_rate if isinstance(self.rate, Schedule) else self.rate
+        rate: Any = state.scheduled_rate if isinstance(self.rate, Schedule) else self.rate
         exponents = (scores - _leading(scores, prior)) * rate
-        if prior is None:
-            weights = jnp.exp(exponents)
-        else:
-            weights = prior * jnp.exp(jnp.minimum(exponents, _LARGEST_EXPONENT))
+        weights = jnp.exp(exponents) if prior is None else prior * jnp.exp(jnp.minimum(exponents, _LARGEST_EXPONENT))
         return weights / jnp.sum(weights)
 
     def update(self, state: HedgeState, feedback: Feedback) -> HedgeState:

@@ -24,9 +24,9 @@ class RegretMatching(Learner):
     tune and ignores the unit of payoff. With payoffs in [0, 1], the average regret after `n` rounds is
     at most `sqrt((K - 1) / n)` against any opponent.
 
-        >>> run = jl.play(jl.Stream([[5.0, 4.0, 0.0]]), jl.RegretMatching())
+        >>> run = jl.play(jl.Stream([[6.0, 6.0, 0.0]]), jl.RegretMatching())
         >>> print(run.strategy[0].round(2))
-        [0.67 0.33 0.  ]
+        [0.5 0.5 0. ]
 
     Hart and Mas-Colell (2000), "A simple adaptive procedure leading to correlated equilibrium", and
     Tammelin (2014), "Solving large imperfect information games using CFR+".

@@ -22,11 +22,7 @@ def summarize(run: Any) -> list[dict[str, Any]]:
 
     fields = {"average": run.average, "strategy": run.strategy, "payoff": run.payoff, "regret": run.regret}
     return [
-        {
-            "name": name,
-            "actions": list(actions),
-            **{field: spread(arrays[i]) for field, arrays in fields.items()},
-        }
+        {"name": name, "actions": list(actions), **{field: spread(arrays[i]) for field, arrays in fields.items()}}
         for i, (name, actions) in enumerate(zip(*run.names, strict=True))
     ]
 

@@ -23,21 +23,12 @@ def call(*arguments):
 @pytest.mark.parametrize("arguments", [["--help"], ["play", "--help"]])
 def test_help_lists_learners_games_and_an_example(arguments):
     text = call(*arguments).stdout
-    for name in [
-        *jl.learners.__all__,
-        *set(jl.games.__all__) - {"random"},
-        "jaxlearn play stag_hunt --learner",
-    ]:
+    for name in [*jl.learners.__all__, *set(jl.games.__all__) - {"random"}, "jaxlearn play stag_hunt --learner"]:
         assert name in text
 
 
 def test_json_for_a_named_game_and_two_learners():
-    learners = [
-        "--learner",
-        "jl.Hedge(jl.schedules.Power(2, -1/2), prior=[1, 3])",
-        "--learner",
-        "RegretMatching",
-    ]
+    learners = ["--learner", "jl.Hedge(jl.schedules.Power(2, -1/2), prior=[1, 3])", "--learner", "RegretMatching"]
     report = json.loads(call("play", "chicken", *learners, "--rounds", "20", "--json").stdout)
     rules = [reference.hedge(lambda t: 2 / t**0.5, [1, 3]), reference.regret_matching()]
     expected = reference.play_game(jl.games.chicken().payoffs, rules, 20)
@@ -50,26 +41,15 @@ def test_json_for_a_named_game_and_two_learners():
 
 def test_runs_and_seeds_are_those_of_the_library():
     def regret(*options):
-        arguments = [
-            "--learner",
-            "SmoothFictitiousPlay(0.1, recency=0.05)",
-            "--rounds",
-            "50",
-            "--json",
-            *options,
-        ]
+        arguments = ["--learner", "SmoothFictitiousPlay(0.1, recency=0.05)", "--rounds", "50", "--json", *options]
         return json.loads(call("play", SHAPLEY, *arguments).stdout)["players"][1]["regret"]
 
     keys = jax.random.split(jax.random.key(0), 20)
     run = jl.play(jl.games.shapley(), jl.SmoothFictitiousPlay(0.1, 0.05), 50, key=keys)
     assert regret("--runs", "20") == pytest.approx(
-        {"mean": run.regret[1].mean(), "sd": run.regret[1].std()}, rel=1e-5
+        {"mean": float(run.regret[1].mean()), "sd": float(run.regret[1].std())}, rel=1e-5
     )
-    assert (
-        regret("--runs", "20", "--seed", "0")
-        == regret("--runs", "20")
-        != regret("--runs", "20", "--seed", "1")
-    )
+    assert regret("--runs", "20", "--seed", "0") == regret("--runs", "20") != regret("--runs", "20", "--seed", "1")
     assert regret("--seed", "0") != regret()
 
 
@@ -86,20 +66,15 @@ def test_the_table_with_a_start():
         ("staghunt", "Hedge(1)", [], "did you mean stag_hunt?"),
         ("chicken", "hedge(1)", [], "did you mean Hedge?"),
         ("chicken", "Hedge(", [], "cannot read the learner"),
-        (
-            "chicken",
-            "Hedge()",
-            [],
-            "Hedge(rate, prior=None, optimism=None): missing a required argument: 'rate'",
-        ),
+        ("chicken", "Hedge()", [], "Hedge(rate, prior=None, optimism=None): missing a required argument: 'rate'"),
         ("chicken", "Hedge(-1)", [], "rate must be at least 0"),
         ("chicken", "Hedge(1e999)", [], "rate must be finite"),
         ("chicken", f"Hedge({'9' * 400})", [], "rate must be finite"),
         ("chicken", "Hedge(1/0)", [], "must have a finite value"),
         ("chicken", "Hedge(9**9**9)", [], "expressions are not evaluated"),
-        ("chicken", "Hedge(Hedge(1))", [], "unknown schedule"),
+        ("chicken", "Hedge(Hedge(1))", [], "choose from Power"),
         ("chicken", "Hedge([1, 2])", [], "spells 2 learners"),
-        ("chicken", "Hedge(" + "-" * 5000 + "1)", [], "learner"),
+        ("chicken", "Hedge(" + "[" * 2000 + "]" * 2000 + ")", [], "cannot read the learner"),
         ("chicken", "Hedge(" + "1," * 6000 + ")", [], "more than the limit of 10,000"),
         ("coordination(10**9)", "Hedge(1)", [], "not evaluated"),
         ("coordination(1000000)", "Hedge(1)", [], "would take"),

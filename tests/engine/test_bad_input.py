@@ -37,9 +37,7 @@ class Believer(Cautious):
 
 
 CASES = {
-    r"player 1's payoffs must be finite, got nan at index \[0, 1\]": lambda: jl.Game(
-        np.eye(2), [[0, np.nan], [0, 0]]
-    ),
+    r"player 1's payoffs must be finite, got nan at index \[0, 1\]": lambda: jl.Game(np.eye(2), [[0, np.nan], [0, 0]]),
     "payoffs must fit in float32, got 1e\\+50": lambda: jl.Stream([[1e50, 0]]),
     r"agree in their last 2 axes.*\(2, 3\) and \(3, 2\)": lambda: jl.Game(np.ones((2, 3)), np.ones((3, 2))),
     "needs 3 action axes": lambda: jl.Game(*np.ones((3, 2, 2))),
@@ -48,9 +46,7 @@ CASES = {
     "must be real numbers": lambda: jl.Game([["a"]], [[1j]]),
     "at least one action": lambda: jl.Game(np.ones((0, 2)), np.ones((0, 2))),
     "one payoff array per player": lambda: jl.Game(),
-    r"action_names\[1\] must list 2 names": lambda: jl.Game(
-        np.eye(2), np.eye(2), action_names=[["a", "b"], "ab"]
-    ),
+    r"action_names\[1\] must list 2 names": lambda: jl.Game(np.eye(2), np.eye(2), action_names=[["a", "b"], "ab"]),
     r"must have shape \(\*batch, K, K\), got \(2, 3\)": lambda: jl.Population(np.ones((2, 3))),
     r"payoffs must have shape \(\*batch, rounds, actions\), got \(3,\)": lambda: jl.Stream([1, 2, 3]),
     "from 0 to 1, got 2": lambda: jl.Stream.from_outcomes(np.eye(2), [0, 2]),
@@ -64,9 +60,7 @@ CASES = {
     "rate must be finite": lambda: jl.Hedge(np.inf),
     "temperature must be positive, got 0": lambda: jl.SmoothFictitiousPlay(0),
     "temperature must be positive, got 1e-45": lambda: jl.SmoothFictitiousPlay(1e-45),
-    r"recency must be between 0 and 1, got 1.5 at index \[1\]": lambda: jl.SmoothFictitiousPlay(
-        1, [0.5, 1.5]
-    ),
+    r"recency must be between 0 and 1, got 1.5 at index \[1\]": lambda: jl.SmoothFictitiousPlay(1, [0.5, 1.5]),
     "recency must be real numbers": lambda: jl.SmoothFictitiousPlay(1, jl.schedules.Power(1, -1)),
     "prior must be at least 0 with a positive sum, got a sum of 0": lambda: jl.Hedge(1, [0, 0]),
     "plus must be True or False": lambda: jl.RegretMatching(0.1),
@@ -104,13 +98,9 @@ CASES = {
     r"batch of shape \(1000000, 100000\) would take": lambda: jl.play(
         GAME, jl.Hedge(np.ones((10**6, 1)), optimism=np.ones(10**5)), 1, key=KEY
     ),
-    r"measures\['a'\] is the class Action": lambda: jl.play(
-        GAME, HEDGE, 5, measures={"a": jl.measures.Action}
-    ),
+    r"measures\['a'\] is the class Action": lambda: jl.play(GAME, HEDGE, 5, measures={"a": jl.measures.Action}),
     "no action was drawn": lambda: jl.play(GAME, HEDGE, 5, measures={"a": jl.measures.Action()}),
-    r"weights has shape \(3,\) but is not declared.*jl.field": lambda: jl.play(
-        GAME, Undeclared(1, jnp.ones(3)), 5
-    ),
+    r"weights has shape \(3,\) but is not declared.*jl.field": lambda: jl.play(GAME, Undeclared(1, jnp.ones(3)), 5),
     r"Growing.update must keep the shape and dtype of state, float32\[2\], got float32\[3\]": lambda: jl.play(
         GAME, Growing(1), 5
     ),
@@ -130,9 +120,7 @@ def test_is_refused_with_its_cause(message, monkeypatch):
 def test_a_run_resumes_only_in_its_own_setting():
     run = jl.play(GAME, HEDGE, 5)
     for message, arguments in {
-        r"actions \(2, 3\), and cannot go on with a Game with actions \(2, 2\)": {
-            "environment": jl.games.chicken()
-        },
+        r"actions \(2, 3\), and cannot go on with a Game with actions \(2, 2\)": {"environment": jl.games.chicken()},
         r"cannot go on with learners Hedge\(rate, optimism\)": {"learners": jl.Hedge(0.1, optimism=1)},
         "cannot go on with measures {'j': JointPlay": {"measures": {"j": jl.measures.JointPlay()}},
         "start= cannot be given with resume=": {"start": [None, None]},

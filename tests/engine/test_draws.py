@@ -58,9 +58,7 @@ def test_the_same_however_a_run_is_made():
     np.testing.assert_array_equal(drawn(record(games, key=keys)), batched)
     np.testing.assert_array_equal(drawn(record(member(games, 66), key=keys[66])), batched[:, 66])
     np.testing.assert_array_equal(drawn(jax.vmap(lambda g, k: record(g, key=k))(games, keys)), batched)
-    np.testing.assert_array_equal(
-        drawn(record(games, rounds=27, resume=record(games, rounds=13, key=KEY))), batched
-    )
+    np.testing.assert_array_equal(drawn(record(games, rounds=27, resume=record(games, rounds=13, key=KEY))), batched)
     unrecorded = jl.play(games, LEARNER, 40, key=KEY, measures=ACTIONS)
     np.testing.assert_array_equal(unrecorded.measures["actions"], batched[..., -1])
     with jax.enable_x64(True):
@@ -105,9 +103,7 @@ def test_learners_get_keys_of_their_own():
     assert run.state[0][1].shape == (20,) and run.state[0][1].dtype == KEY.dtype
 
 
-@pytest.mark.parametrize(
-    ("learner", "missing"), [(Reinforcer(1.0), "feedback.action"), (Jittery(1.0), "feedback.key")]
-)
+@pytest.mark.parametrize(("learner", "missing"), [(Reinforcer(1.0), "feedback.action"), (Jittery(1.0), "feedback.key")])
 def test_a_learner_that_needs_randomness_says_so(learner, missing):
     with pytest.raises(ValueError, match=f"{missing} was read.*key=jax.random.key"):
         jl.play(jl.games.stag_hunt(), learner, 5)

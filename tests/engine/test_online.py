@@ -26,9 +26,7 @@ def test_is_a_differentiable_scan_carry(float64):
 
     totals = ROWS[:, 0].sum(0)
     p = reference.softmax(0.3 * totals + np.log([0.5, 0.25, 0.25]))
-    np.testing.assert_allclose(
-        jax.jit(jax.value_and_grad(last))(0.3), [p[0], p[0] * (totals[0] - p @ totals)]
-    )
+    np.testing.assert_allclose(jax.jit(jax.value_and_grad(last))(0.3), [p[0], p[0] * (totals[0] - p @ totals)])
 
 
 def test_passes_on_actions_and_keys():

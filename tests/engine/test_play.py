@@ -10,20 +10,20 @@ from reference import Cautious, assert_matches, assert_trees_close, member, rand
 import jaxlearn as jl
 from jaxlearn.engine import host
 
-MIXED = [jl.Hedge(0.5), jl.SmoothFictitiousPlay(0.2, 0.3), jl.RegretMatching()]
 MIXED_RULES = [reference.hedge(0.5), reference.smooth_fictitious_play(0.2, 0.3), reference.regret_matching()]
 ACTIONS = {"actions": jl.measures.Action()}
 
 
 @pytest.mark.parametrize("order", ["simultaneous", "alternating"])
 @pytest.mark.parametrize("key", [None, jax.random.key(0)], ids=["expected", "sampled"])
-def test_three_unlike_players(key, order):
+def test_three_unlike_players(key, order, float64):
     games, alternating = random_game((2, 4, 3), 20), order == "alternating"
-    run = jl.play(games, MIXED, 16, key=key, order=order, record=1, measures=None if key is None else ACTIONS)
+    learners = [jl.Hedge(0.5), jl.SmoothFictitiousPlay(0.2, 0.3), jl.RegretMatching()]
+    run = jl.play(games, learners, 16, key=key, order=order, record=1, measures=None if key is None else ACTIONS)
     for index in (0, 19):
         actions = None if key is None else [own[index] for own in run.history.measures["actions"]]
         expected = reference.play_game(member(games, index).payoffs, MIXED_RULES, 15, actions, alternating)
-        assert_matches(run.history, expected, (index, 14))
+        assert_matches(run.history, expected, (index, 14), tolerance=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -77,9 +77,7 @@ def test_a_users_own_learner():
         return reference.softmax(0.4 * 0.99 ** np.arange(len(seen))[::-1] @ seen)
 
     games = random_game((3, 3), 64)
-    assert_matches(
-        jl.play(games, Cautious(0.4), 30), reference.play_game(member(games, 5).payoffs, [rule] * 2, 30), 5
-    )
+    assert_matches(jl.play(games, Cautious(0.4), 30), reference.play_game(member(games, 5).payoffs, [rule] * 2, 30), 5)
 
 
 def test_zero_rounds_give_a_start_with_means_of_zero():
@@ -92,17 +90,14 @@ def test_zero_rounds_give_a_start_with_means_of_zero():
 def test_new_values_compile_nothing(compilations):
     def call(game, temperature, seed, rounds):
         key = jax.random.split(jax.random.key(seed), 37)
-        return jl.play(
-            game, jl.SmoothFictitiousPlay(temperature, 0.1), rounds, key=key, start=[[0.5, 0.5], None]
-        )
+        return jl.play(game, jl.SmoothFictitiousPlay(temperature, 0.1), rounds, key=key, start=[[0.5, 0.5], None])
 
     with compilations() as first:
         call(jl.games.matching_pennies(), 0.1, 0, 10)
     games = [jl.games.stag_hunt(), jl.Game(np.eye(2), [[1, 2], [3, 4]])]
+    temperatures = [1, np.float64(0.3), jnp.asarray(2.0), np.int32(3)]
     with compilations() as later:
-        for game, temperature in zip(
-            games * 2, [1, np.float64(0.3), jnp.float32(2), np.int32(3)], strict=True
-        ):
+        for game, temperature in zip(games * 2, temperatures, strict=True):
             call(game, temperature, 1, 200)
     assert first and not later
 
@@ -110,12 +105,7 @@ def test_new_values_compile_nothing(compilations):
 def test_memory_does_not_grow_with_rounds():
     def scratch(rounds):
         play = jax.jit(lambda g, key: jl.play(g, jl.Hedge(0.1), rounds, key=key).regret)
-        return (
-            play.lower(random_game((3, 3), 64), jax.random.key(0))
-            .compile()
-            .memory_analysis()
-            .temp_size_in_bytes
-        )
+        return play.lower(random_game((3, 3), 64), jax.random.key(0)).compile().memory_analysis().temp_size_in_bytes
 
     assert scratch(1_000_000_000) == scratch(1000)
 
@@ -181,3 +171,19 @@ def test_progress_shows_only_when_wanted(capsys, monkeypatch):
     jl.play(jl.games.stag_hunt(), jl.Hedge(1.0), 10, progress=True)
     out, err = capsys.readouterr()
     assert not out and "Playing" in err and "100%" in err
+
+
+def test_a_rule_can_print_while_it_is_debugged():
+    rounds = []
+
+    class Talkative(Cautious):
+        def update(self, state, feedback):
+            jax.debug.callback(lambda round: rounds.append(int(round)), feedback.round)
+            return state
+
+    def call():
+        return jl.play(jl.Stream(np.eye(3)), Talkative(1.0))
+
+    jax.block_until_ready([call(), jax.jit(call)()])
+    jax.effects_barrier()
+    assert sorted(rounds) == [1, 1, 2, 2, 3, 3]

@@ -7,11 +7,7 @@ from reference import FIELDS, assert_matches, assert_trees_close, random_game
 
 import jaxlearn as jl
 
-GAME, LEARNER, KEY = (
-    random_game((2, 3)),
-    jl.Hedge(jl.schedules.Power(1.0, -0.5), optimism=1.0),
-    jax.random.key(0),
-)
+GAME, LEARNER, KEY = (random_game((2, 3)), jl.Hedge(jl.schedules.Power(1.0, -0.5), optimism=1.0), jax.random.key(0))
 MEASURES = {"joint": jl.measures.JointPlay()}
 
 
@@ -25,9 +21,7 @@ def test_each_entry_is_what_a_shorter_run_returns(record, rounds):
     for entry, stop in enumerate(rounds):
         short = jl.play(games, LEARNER, stop, key=KEY, measures=MEASURES)
         assert_matches(run.history, short, np.s_[:, entry])
-        np.testing.assert_allclose(
-            run.history.measures["joint"][:, entry], short.measures["joint"], atol=1e-6
-        )
+        np.testing.assert_allclose(run.history.measures["joint"][:, entry], short.measures["joint"], atol=1e-6)
     assert_matches(run, jl.play(games, LEARNER, 130, key=KEY, measures=MEASURES))
 
 
@@ -39,8 +33,7 @@ def test_a_history_longer_than_one_span():
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"key": KEY}, {"key": KEY, "sample": False, "order": "alternating", "start": [[0.9, 0.1], None]}],
+    "options", [{"key": KEY}, {"key": KEY, "sample": False, "order": "alternating", "start": [[0.9, 0.1], None]}]
 )
 def test_resuming_gives_one_longer_call(options):
     whole = jl.play(GAME, LEARNER, 100, measures=MEASURES, record=7, **options)
@@ -85,9 +78,7 @@ def test_a_run_is_a_scan_carry():
 def test_recording_a_traced_resume():
     first, whole = jl.play(GAME, LEARNER, 7), jl.play(GAME, LEARNER, 17, record=[10, 15])
     for record in (5, [10, 15]):
-        run = jax.jit(lambda first, record=record: jl.play(GAME, LEARNER, 10, resume=first, record=record))(
-            first
-        )
+        run = jax.jit(lambda first, record=record: jl.play(GAME, LEARNER, 10, resume=first, record=record))(first)
         assert run.ok
         assert_trees_close(run.history, whole.history)
     assert not jax.jit(lambda first: jl.play(GAME, LEARNER, 10, resume=first, record=[3]).ok)(first)
@@ -97,9 +88,7 @@ def test_recording_a_traced_resume():
 
 @pytest.mark.parametrize("record", [None, 5])
 def test_runs_of_different_ages_resume_under_vmap(record):
-    runs = jax.tree.map(
-        lambda *parts: jnp.stack(parts), *(jl.play(GAME, LEARNER, n, key=KEY) for n in (3, 9))
-    )
+    runs = jax.tree.map(lambda *parts: jnp.stack(parts), *(jl.play(GAME, LEARNER, n, key=KEY) for n in (3, 9)))
     resumed = jax.vmap(lambda run: jl.play(GAME, LEARNER, 10, resume=run, record=record))(runs)
     for index, rounds in enumerate((13, 19)):
         assert_matches(resumed, jl.play(GAME, LEARNER, rounds, key=KEY), index)

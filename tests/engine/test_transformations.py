@@ -62,9 +62,7 @@ def test_second_derivatives_and_derivatives_of_a_vmap(float64):
     def theirs(rate):
         return sum(reference.play_stream(own, reference.hedge(rate)).payoff[0] for own in rows)
 
-    np.testing.assert_allclose(
-        jax.hessian(ours)(0.7), slope(lambda x: slope(theirs, x, 1e-3), 0.7, 1e-3), rtol=1e-4
-    )
+    np.testing.assert_allclose(jax.hessian(ours)(0.7), slope(lambda x: slope(theirs, x, 1e-3), 0.7, 1e-3), rtol=1e-4)
 
 
 def test_derivatives_in_payoffs_and_priors(float64):
@@ -82,9 +80,7 @@ def test_derivatives_in_payoffs_and_priors(float64):
     np.testing.assert_allclose(in_prior[1], slope(lambda x: theirs(a, prior + x * nudge[0]), 0), rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "learner", [jl.Hedge(50.0), jl.SmoothFictitiousPlay(0.01, 0.5), jl.RegretMatching(True)]
-)
+@pytest.mark.parametrize("learner", [jl.Hedge(50.0), jl.SmoothFictitiousPlay(0.01, 0.5), jl.RegretMatching(True)])
 def test_gradients_are_finite_at_pure_starts_and_ties(learner):
     def objective(learner, game, start):
         return jl.play(game, learner, 20, start=[start, None]).payoff[0].sum()
@@ -100,9 +96,7 @@ def test_a_derivative_reaches_what_a_schedule_closes_over():
         return jl.play(jl.Stream([[1.0, 0], [1, 0]]), jl.Hedge(make(rate))).regret[0]
 
     direct = jax.grad(lambda rate: regret(lambda x: x, rate))(0.5)
-    np.testing.assert_allclose(
-        jax.grad(lambda rate: regret(optax.constant_schedule, rate))(0.5), direct, rtol=1e-6
-    )
+    np.testing.assert_allclose(jax.grad(lambda rate: regret(optax.constant_schedule, rate))(0.5), direct, rtol=1e-6)
 
 
 STREAM = jl.Stream([[1.0, 0], [0, 2], [1, 0]])
@@ -128,7 +122,7 @@ def test_draws_that_cannot_matter_do_not_stop_a_derivative():
         return jl.play(STREAM, jl.Hedge(rate), **options).regret[0]
 
     sampled = jax.grad(regret)(0.5, key=KEY, measures={"action": jl.measures.Action()})
-    assert sampled == pytest.approx(jax.grad(regret)(0.5)) and sampled != 0
+    assert sampled == pytest.approx(float(jax.grad(regret)(0.5))) and sampled != 0
 
 
 def test_a_network_is_shared_and_trainable():
@@ -153,9 +147,7 @@ def test_a_network_is_shared_and_trainable():
             state, earned = state + payoffs - mean, earned + mean / len(rows)
         return earned
 
-    expected = eqx.filter_jit(
-        eqx.filter_value_and_grad(lambda own: jax.vmap(lambda r: by_hand(own, r))(rows).mean())
-    )
+    expected = eqx.filter_jit(eqx.filter_value_and_grad(lambda own: jax.vmap(lambda r: by_hand(own, r))(rows).mean()))
     ours = eqx.filter_value_and_grad(lambda own: jl.play(jl.Stream(rows), own).payoff[0].mean())
     reference.assert_trees_close(ours(learner), expected(learner))
-    assert jl.play(jl.Stream(rows), learner).payoff[0].mean() == pytest.approx(expected(learner)[0], abs=1e-6)
+    assert jl.play(jl.Stream(rows), learner).payoff[0].mean() == pytest.approx(float(expected(learner)[0]), abs=1e-6)

@@ -36,9 +36,7 @@ class Believer(Cautious):
 )
 @pytest.mark.parametrize("key", [None, KEY], ids=["expected", "sampled"])
 def test_outcomes_and_utility_give_the_payoffs(environment, key):
-    assert_matches(
-        jl.play(environment, Believer(0.7), 6, key=key), jl.play(environment, jl.Hedge(0.7), 6, key=key)
-    )
+    assert_matches(jl.play(environment, Believer(0.7), 6, key=key), jl.play(environment, jl.Hedge(0.7), 6, key=key))
 
 
 def test_outcomes_are_the_others_actions_in_row_major_order():
@@ -78,9 +76,7 @@ def test_a_sampled_population_meets_an_independent_draw():
 
 def test_rock_paper_scissors_minus_five_stays_on_the_simplex():
     table = np.asarray(jl.games.rock_paper_scissors().payoffs[0]) - 5
-    history = jl.play(
-        jl.Population(table), jl.Hedge(0.01), 10_000, start=[[0.6, 0.3, 0.1]], record=100
-    ).history
+    history = jl.play(jl.Population(table), jl.Hedge(0.01), 10_000, start=[[0.6, 0.3, 0.1]], record=100).history
     np.testing.assert_allclose(history.strategy[0].sum(-1), 1, atol=1e-6)
 
 
@@ -94,12 +90,7 @@ def test_punishing_the_likeliest_action():
 
 def test_punishing_the_last_action():
     run = jl.play(
-        jl.adversaries.PunishLast(3),
-        jl.Hedge(0.7),
-        30,
-        key=KEY,
-        record=1,
-        measures={"a": jl.measures.Action()},
+        jl.adversaries.PunishLast(3), jl.Hedge(0.7), 30, key=KEY, record=1, measures={"a": jl.measures.Action()}
     )
     last = np.vstack([np.full(3, 1 / 3), np.eye(3)[run.history.measures["a"][0][:-1]]])
     assert_matches(run, reference.play_stream(1 - last, RULE))

@@ -54,10 +54,7 @@ def test_files_as_people_save_them(read, save):
 
 def test_every_spelling_of_a_number(read, float64):
     game = read(
-        'NFG 1 R "" { "" } { 9 } .5 5/2 -1/3 +4 1e3 -2.5E-2 7. 0.1234567890123456 '
-        + "1" * 400
-        + "/"
-        + "2" * 400
+        'NFG 1 R "" { "" } { 9 } .5 5/2 -1/3 +4 1e3 -2.5E-2 7. 0.1234567890123456 ' + "1" * 400 + "/" + "2" * 400
     )
     assert game.payoffs[0].tolist() == [0.5, 2.5, -1 / 3, 4, 1000, -0.025, 7, 0.1234567890123456, 0.5]
 
@@ -153,9 +150,5 @@ def test_a_published_equilibrium_of_a_gambit_sample(data):
     root = np.sqrt(601)
     p, q, r = ([x, 1 - x] for x in ((53 - root) / 46, (root - 13) / 24, (root - 23) / 4))
     a, b, c = game.payoffs
-    for values in (
-        np.einsum("ijk,j,k", a, q, r),
-        np.einsum("ijk,i,k", b, p, r),
-        np.einsum("ijk,i,j", c, p, q),
-    ):
+    for values in (np.einsum("ijk,j,k", a, q, r), np.einsum("ijk,i,k", b, p, r), np.einsum("ijk,i,j", c, p, q)):
         assert np.ptp(values) < 1e-9

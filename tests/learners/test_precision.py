@@ -12,12 +12,7 @@ import jaxlearn as jl
 ROUNDS = 10_000_000
 CLOSE = np.float32([0.5, 0.5001])
 GAP = float(CLOSE[1]) - 0.5
-LEARNERS = [
-    jl.Hedge(1.0),
-    jl.Hedge(1.0, optimism=1.0),
-    jl.SmoothFictitiousPlay(1.0, 0.1),
-    jl.RegretMatching(),
-]
+LEARNERS = [jl.Hedge(1.0), jl.Hedge(1.0, optimism=1.0), jl.SmoothFictitiousPlay(1.0, 0.1), jl.RegretMatching()]
 
 
 def assert_exact(run, index, worse):
@@ -70,17 +65,11 @@ def test_many_short_calls_lose_nothing():
 
 @pytest.mark.parametrize(
     "make",
-    [
-        lambda s: jl.Hedge(0.3 / s),
-        lambda s: jl.SmoothFictitiousPlay(0.2 * s, 0.1),
-        lambda _: jl.RegretMatching(),
-    ],
+    [lambda s: jl.Hedge(0.3 / s), lambda s: jl.SmoothFictitiousPlay(0.2 * s, 0.1), lambda _: jl.RegretMatching()],
 )
 def test_the_unit_of_payoff_does_not_matter(make):
     scales = np.array([1, 1e-10, 1e10])
-    games = jl.Game(
-        *(scales[:, None, None] * np.asarray(array)[None] for array in random_game((3, 4)).payoffs)
-    )
+    games = jl.Game(*(scales[:, None, None] * np.asarray(array)[None] for array in random_game((3, 4)).payoffs))
     run = jl.play(games, make(scales), 50)
     assert abs(run.strategy[0][0] - 1 / 3).max() > 0.1
     for field in (run.strategy[0], run.average[1], run.regret[0] / scales):
@@ -96,8 +85,7 @@ def test_an_offset_in_payoffs_does_not_matter(learner):
 
 
 @pytest.mark.parametrize(
-    "learner",
-    [jl.Hedge(1e30), jl.Hedge(1e30, [0.2, 0.3, 0.5], optimism=0.7), jl.SmoothFictitiousPlay(1e-30, 0.3)],
+    "learner", [jl.Hedge(1e30), jl.Hedge(1e30, [0.2, 0.3, 0.5], optimism=0.7), jl.SmoothFictitiousPlay(1e-30, 0.3)]
 )
 def test_huge_rates_give_best_responses(learner):
     games = jl.Game(*(1e10 * array for array in random_game((3, 3), 64).payoffs))
@@ -106,9 +94,7 @@ def test_huge_rates_give_best_responses(learner):
 
 
 def test_a_pure_prior_stays_pure_even_when_it_loses():
-    run = jl.play(
-        jl.Stream(np.tile([0.0, 1e6], (500, 1))), jl.Hedge([1.0, 1e30], prior=[1, 0]), key=jax.random.key(0)
-    )
+    run = jl.play(jl.Stream(np.tile([0.0, 1e6], (500, 1))), jl.Hedge([1.0, 1e30], prior=[1, 0]), key=jax.random.key(0))
     np.testing.assert_array_equal(run.strategy[0], [[1, 0]] * 2)
     np.testing.assert_allclose(run.regret[0], 1e6)
 

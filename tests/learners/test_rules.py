@@ -13,10 +13,7 @@ PRIOR = [0.5, 0.0, 0.5]
 RULES = {
     "hedge": (lambda: jl.Hedge(0.3), reference.hedge(0.3)),
     "hedge with a prior and optimism": (lambda: jl.Hedge(0.3, PRIOR, 0.7), reference.hedge(0.3, PRIOR, 0.7)),
-    "hedge on a power schedule": (
-        lambda: jl.Hedge(jl.schedules.Power(2, -0.5)),
-        reference.hedge(lambda t: 2 / t**0.5),
-    ),
+    "hedge on a power schedule": (lambda: jl.Hedge(jl.schedules.Power(2, -0.5)), reference.hedge(lambda t: 2 / t**0.5)),
     "hedge on an optax schedule": (
         lambda: jl.Hedge(optax.linear_schedule(1.0, 0.0, 128)),
         reference.hedge(lambda t: 1 - (t - 1) / 128),
@@ -35,9 +32,7 @@ def test_matches_its_definition_in_float64(make, rule, float64):
     run = jl.play(games, make(), 70)
     assert run.regret[0].dtype == np.float64
     for index in (0, 15):
-        assert_matches(
-            run, reference.play_game([a[index] for a in games.payoffs], [rule] * 2, 70), index, 1e-12
-        )
+        assert_matches(run, reference.play_game([a[index] for a in games.payoffs], [rule] * 2, 70), index, 1e-12)
 
 
 @each_rule
@@ -71,20 +66,13 @@ def test_regret_matching_equals_open_spiel(float64):
     theirs = pyspiel.convert_to_turn_based(pyspiel.create_matrix_game(*(a.tolist() for a in game.payoffs)))
     first = theirs.new_initial_state()
     for order, plus in [("simultaneous", False), ("alternating", True)]:
-        solver = cfr._CFRSolver(
-            theirs, order == "alternating", linear_averaging=False, regret_matching_plus=plus
-        )
+        solver = cfr._CFRSolver(theirs, order == "alternating", linear_averaging=False, regret_matching_plus=plus)
         for _ in range(50):
             solver.evaluate_and_update_policy()
         run = jl.play(game, jl.RegretMatching(plus), 50, order=order)
         for player, state in enumerate([first, first.child(0)]):
-            for ours, policy in [
-                (run.strategy, solver.current_policy()),
-                (run.average, solver.average_policy()),
-            ]:
-                np.testing.assert_allclose(
-                    ours[player], list(policy.action_probabilities(state).values()), atol=1e-10
-                )
+            for ours, policy in [(run.strategy, solver.current_policy()), (run.average, solver.average_policy())]:
+                np.testing.assert_allclose(ours[player], list(policy.action_probabilities(state).values()), atol=1e-10)
 
 
 @pytest.mark.parametrize(

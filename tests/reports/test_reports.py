@@ -15,7 +15,7 @@ def play(**options):
 def test_a_run_prints_as_a_table():
     heading, _, _, first, second, *rest = repr(play(record=5)).splitlines()
     assert heading.startswith("2 runs, 10 rounds of expected play")
-    assert " ".join(first.split()) == "Ann 0.7500 ± 0.25 0.250 ± 0.25 up 0.7500 ± 0.2500 0.7500 ± 0.2500"
+    assert " ".join(first.split()) == "Ann 0.7500 ± 0.2500 0.250 ± 0.250 up 0.7500 ± 0.2500 0.7500 ± 0.2500"
     assert second.split()[:2] == ["down", "0.2500"] and rest[-1] == "history: 2 rounds recorded"
 
 
@@ -37,11 +37,7 @@ def test_to_xarray():
     dataset = run.to_xarray()
     assert dataset["average"].dims == ("run", "player", "action") and dataset["round"] == 10
     np.testing.assert_allclose(dataset["average"].sel(run=1), [[0.5, 0.5, np.nan], [1 / 3] * 3], atol=1e-6)
-    assert dataset["action_name"].sel(player=1, action=2) == "r" and dataset["measures.joint"].shape == (
-        2,
-        2,
-        3,
-    )
+    assert dataset["action_name"].sel(player=1, action=2) == "r" and dataset["measures.joint"].shape == (2, 2, 3)
     np.testing.assert_allclose(run.history.to_xarray()["regret"].sel(round=5, player=0), [0, 0.5], atol=1e-6)
 
 
@@ -55,8 +51,6 @@ def test_to_pandas():
 
 
 def test_a_mapped_run_converts():
-    runs = jax.vmap(lambda rate: jl.play(jl.games.chicken(), jl.Hedge(rate), 10, record=5))(
-        np.float32([0, 1, 2])
-    )
+    runs = jax.vmap(lambda rate: jl.play(jl.games.chicken(), jl.Hedge(rate), 10, record=5))(np.float32([0, 1, 2]))
     assert repr(runs).startswith("3 runs, 10 rounds")
     assert len(runs.to_pandas()) == 3 * 4 and len(runs.history.to_pandas()) == 3 * 2 * 4
