@@ -11,6 +11,7 @@ import pytest
 import jaxlearn as jl
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_num_cpu_devices", 2)
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,10 @@ from typing import Any, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxlearn.core.values import is_traced
 
 T = TypeVar("T")
 
@@ -113,3 +116,11 @@ class Learner(eqx.Module):
     @abc.abstractmethod
     def update(self, state: Any, feedback: Feedback) -> Any:
         """Returns the next state, with the structure, shapes and dtypes of `state`."""
+
+    def __repr__(self) -> str:
+        def spell(leaf: Any) -> Any:
+            if not isinstance(leaf, jax.Array) or is_traced(leaf) or leaf.size > 10 or not eqx.is_inexact_array(leaf):
+                return leaf
+            return np.asarray(leaf).astype(str).astype(float).tolist()
+
+        return eqx.tree_pformat(jax.tree.map(spell, self))

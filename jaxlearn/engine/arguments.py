@@ -13,6 +13,7 @@ from jaxlearn.core.learner import Learner
 from jaxlearn.core.measure import Measure
 from jaxlearn.core.values import LARGEST_COUNT, as_array, as_count, constant, is_traced
 from jaxlearn.engine.job import Carry, Job
+from jaxlearn.engine.packing import thaw
 from jaxlearn.engine.run import Run
 
 _ORDERS = ("simultaneous", "alternating")
@@ -38,7 +39,7 @@ def make_job(
         if start is not None:
             raise ValueError("start= cannot be given with resume=: a resumed run goes on from its own state")
         earlier = resume.continuation
-        measures = earlier.measure_skeleton.unpack(earlier.measure_arrays) if measures is None else measures
+        measures = thaw(earlier.measures) if measures is None else measures
         _check_same_setting(earlier.setting, describe_setting(environment, learners, measures))
         if sample is None and earlier.key is not None:
             sample = earlier.sample

@@ -45,7 +45,9 @@ def run_on_host(
                             slab.result()
                 finally:
                     call.cancelled.set()
-    return jax.device_put(jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), call.results))
+    results = jax.tree.map(lambda array: array.reshape(shape + array.shape[1:]), call.results)
+    chosen = {device for array in inputs if array.committed for device in array.devices()}
+    return jax.device_put(results, chosen.pop() if len(chosen) == 1 else None)
 
 
 class _Call:
@@ -60,8 +62,8 @@ class _Call:
         self.slots = min(len(recording.stops), max(room, 1)) + 1
         self.first_span = max(_FIRST_SPAN_WORK // layout.rows, 4 * program.input_bytes) // program.work
         # Workers only execute: they do not inherit contexts such as `jax.enable_x64`.
-        given = tuple((array.shape, array.dtype, array.sharding) for array in inputs)
-        self.begin, self.advance = _compile(program, layout, given, self.slots)
+        given = tuple((array.shape, array.dtype, array.sharding if array.committed else None) for array in inputs)
+        self.begin, self.advance = _compile(program, layout, given, self.slots, jax.config.jax_default_device)
 
         def empty(variables: Any, *leading: int) -> list[Any]:
             return [np.empty((layout.runs, *leading, *var.aval.shape), var.aval.dtype) for var in variables]
@@ -107,10 +109,11 @@ class _Call:
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(program: Program, layout: Layout, given: tuple[Any, ...], slots: int) -> tuple[Any, Any]:
+def _compile(program: Program, layout: Layout, given: tuple[Any, ...], slots: int, device: Any) -> tuple[Any, Any]:
+    """Compiles the two steps of a slab. The default `device` is part of what they are cached by."""
     inputs = [jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape, dtype, sharding in given]
     count, stops = np.int32(0), np.zeros(slots, np.int32)
-    begin = jax.jit(functools.partial(slabs.begin, program, layout)).lower(inputs, count).compile()
+    begin = jax.jit(functools.partial(slabs.begin, program, layout), keep_unused=True).lower(inputs, count).compile()
     pairs = zip(begin.out_info, begin.output_shardings, strict=True)
     carry = [jax.ShapeDtypeStruct(out.shape, out.dtype, sharding=sharding) for out, sharding in pairs]
     advance = jax.jit(functools.partial(slabs.advance, program, layout), out_shardings=(begin.output_shardings, None))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,6 +46,22 @@ def pack(tree: Any) -> tuple[list[Array], Skeleton]:
             slots.append(("array",))
             arrays.append(_strongly_typed(leaf))
     return arrays, Skeleton(structure, tuple(slots))
+
+
+class _Frozen(eqx.Module):
+    value: Any = eqx.field(static=True)
+
+
+def freeze(tree: Any) -> Any:
+    """Hides the leaves that are not arrays, so that `tree` can be returned from `jit`. `thaw` undoes it."""
+    return jax.tree.map(lambda leaf: leaf if fields.is_dynamic(leaf) else _Frozen(leaf), tree)
+
+
+def thaw(tree: Any) -> Any:
+    def is_frozen(node: Any) -> bool:
+        return isinstance(node, _Frozen)
+
+    return jax.tree.map(lambda leaf: leaf.value if is_frozen(leaf) else leaf, tree, is_leaf=is_frozen)
 
 
 class Batch(NamedTuple):

@@ -17,7 +17,7 @@ from jaxlearn.core.memory import check_fits
 from jaxlearn.core.values import constant, is_traced
 from jaxlearn.engine.arguments import count_rounds, describe_setting, make_job
 from jaxlearn.engine.host import run_on_host
-from jaxlearn.engine.packing import Batch, pack
+from jaxlearn.engine.packing import Batch, freeze
 from jaxlearn.engine.program import Program
 from jaxlearn.engine.recording import plan_recording
 from jaxlearn.engine.run import Continuation, History, Run, RunFailed
@@ -92,7 +92,7 @@ def play(
         carry.environment,
         carry.tallies,
         None if job.key is None else jobs.arrays[jobs.paths.index("key")],
-        *pack(job.measures),
+        freeze(job.measures),
         setting=describe_setting(environment, job.learners, job.measures),
         sample=job.sample,
         alternating=job.alternating,

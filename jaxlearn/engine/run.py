@@ -7,7 +7,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxlearn.core.draws import as_key
 from jaxlearn.core.environment import Names
-from jaxlearn.engine.packing import Skeleton
 from jaxlearn.reports import text
 
 if TYPE_CHECKING:
@@ -59,8 +58,7 @@ class Continuation(eqx.Module):
     environment: Any
     tallies: tuple[Any, ...]
     key: Array | None
-    measure_arrays: list[Array]
-    measure_skeleton: Skeleton = eqx.field(static=True)
+    measures: dict[str, Any]
     setting: tuple[str, ...] = eqx.field(static=True)
     sample: bool = eqx.field(static=True)
     alternating: bool = eqx.field(static=True)

@@ -1,10 +1,10 @@
 """Finite games in normal form."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -70,7 +70,8 @@ class Game(Environment):
         return Names(self.player_names or numbered.players, self.action_names or numbered.actions)
 
     def unnamed(self) -> Self:
-        game = copy.copy(self)
+        # Equinox would keep a `copy.copy` alive for ever.
+        game = jax.tree.map(lambda array: array, self)
         vars(game).update(player_names=None, action_names=None, title="")
         return game
 

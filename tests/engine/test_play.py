@@ -1,5 +1,8 @@
 """Players, batches and layouts."""
 
+import gc
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -187,3 +190,24 @@ def test_a_rule_can_print_while_it_is_debugged():
     jax.block_until_ready([call(), jax.jit(call)()])
     jax.effects_barrier()
     assert sorted(rounds) == [1, 1, 2, 2, 3, 3]
+
+
+def test_inputs_on_another_device_or_on_several():
+    games, devices = random_game((3, 3), 64), jax.devices("cpu")
+    expected = jl.play(games, jl.Hedge(0.5), 10)
+    moved = jl.play(jax.device_put(games, devices[1]), jl.Hedge(0.5), 10)
+    assert moved.regret[0].devices() == {devices[1]}
+    assert_matches(moved, expected)
+    sharding = jax.NamedSharding(jax.sharding.Mesh(devices, "runs"), jax.P("runs"))
+    assert_matches(jl.play(jax.device_put(games, sharding), jl.Hedge(0.5), 10), expected)
+
+
+def test_nothing_keeps_the_inputs_alive():
+    game = random_game((3, 3), 64)
+    payoffs = weakref.ref(game.payoffs[0])
+    jl.play(game, jl.Hedge(0.5), 10)
+    with jax.checking_leaks():
+        jax.eval_shape(lambda game: jl.play(game, jl.Hedge(0.5), 10), game)
+    del game
+    gc.collect()
+    assert payoffs() is None

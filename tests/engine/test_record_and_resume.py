@@ -1,3 +1,5 @@
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -95,3 +97,9 @@ def test_runs_of_different_ages_resume_under_vmap(record):
     if record:
         assert resumed.history.round.tolist() == [[5, 10], [10, 15]]
         assert_matches(resumed.history, jl.play(GAME, LEARNER, 15, key=KEY), (1, 1))
+
+
+def test_a_pickled_run_resumes():
+    stored = pickle.dumps(jl.play(GAME, LEARNER, 30, key=KEY, measures=MEASURES, record=10))
+    resumed = jl.play(GAME, LEARNER, 30, resume=pickle.loads(stored), record=10)
+    assert_trees_close(resumed.history, jl.play(GAME, LEARNER, 60, key=KEY, measures=MEASURES, record=10).history)

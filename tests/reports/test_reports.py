@@ -54,3 +54,9 @@ def test_a_mapped_run_converts():
     runs = jax.vmap(lambda rate: jl.play(jl.games.chicken(), jl.Hedge(rate), 10, record=5))(np.float32([0, 1, 2]))
     assert repr(runs).startswith("3 runs, 10 rounds")
     assert len(runs.to_pandas()) == 3 * 4 and len(runs.history.to_pandas()) == 3 * 2 * 4
+
+
+def test_a_learner_prints_its_values():
+    assert repr(jl.Hedge(jl.schedules.Power(0.1, -0.5), prior=[1, 3])) == (
+        "Hedge(rate=Power(scale=0.1, exponent=-0.5), prior=[1.0, 3.0])"
+    )

@@ -1,0 +1,33 @@
+"""Runs the manual's code and the demo."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from jaxlearn.cli.main import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_code_runs(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    text, names = page.read_text("utf-8"), {"__name__": "manual"}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(compile(block, page.name, "exec", dont_inherit=True), names)
+    for command in re.findall(r"^jaxlearn (play .*)", text, re.MULTILINE):
+        assert CliRunner().invoke(app, shlex.split(command)).exit_code == 0, command
+
+
+def test_the_demo_prints_a_table_and_saves_a_figure(tmp_path, capsys):
+    runpy.run_path(str(ROOT / "examples" / "demo.py"))["main"](tmp_path / "demo.png")
+    printed = capsys.readouterr().out
+    assert "4,096 runs, 10,000 rounds of sampled play" in printed and "rounds per second" in printed
+    assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
