@@ -1,6 +1,6 @@
 """A batched, differentiable simulator of learning in games."""
 
-from jaxlearn import games, measures, schedules
+from jaxlearn import analysis, beliefs, bounds, games, measures, responses, schedules
 from jaxlearn.checks import check_learner
 from jaxlearn.core.environment import Environment, Moves, Observation
 from jaxlearn.core.fields import field
@@ -10,16 +10,18 @@ from jaxlearn.core.sums import Sum
 from jaxlearn.engine.online import Online, online
 from jaxlearn.engine.play import play
 from jaxlearn.engine.run import History, Run, RunFailed
+from jaxlearn.engine.until import play_until
 from jaxlearn.environments import adversaries
 from jaxlearn.environments.game import Game
 from jaxlearn.environments.population import Population
 from jaxlearn.environments.stream import Stream
 from jaxlearn.formats import read_game
-from jaxlearn.learners import Hedge, RegretMatching, SmoothFictitiousPlay
+from jaxlearn.learners import FictitiousPlay, Hedge, RegretMatching, SmoothFictitiousPlay, StickyPlay
 
 __all__ = [
     "Environment",
     "Feedback",
+    "FictitiousPlay",
     "Game",
     "Hedge",
     "History",
@@ -35,15 +37,21 @@ __all__ = [
     "Run",
     "RunFailed",
     "SmoothFictitiousPlay",
+    "StickyPlay",
     "Stream",
     "Sum",
     "adversaries",
+    "analysis",
+    "beliefs",
+    "bounds",
     "check_learner",
     "field",
     "games",
     "measures",
     "online",
     "play",
+    "play_until",
     "read_game",
+    "responses",
     "schedules",
 ]

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxlearn.beliefs import Beliefs
 from jaxlearn.core import fields
 from jaxlearn.core.learner import Learner
-from jaxlearn.core.values import as_count, float_dtype
-from jaxlearn.engine.arguments import require
+from jaxlearn.core.values import as_count, float_dtype, require
 from jaxlearn.engine.play import play
 from jaxlearn.engine.run import Run, RunFailed
 from jaxlearn.environments.stream import Stream
+from jaxlearn.responses import Regularizer, Response
 from jaxlearn.schedules import Schedule
 
 # Enough runs for the engine to give each a lane, as it does in a large batch.
@@ -120,7 +121,9 @@ def _compiles_once(trial: _Trial) -> None:
         for field in dataclasses.fields(module):
             value = getattr(module, field.name)
             parts = jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, eqx.Module))
-            pending += [part for part in parts if isinstance(part, Learner | Schedule)]
+            pending += [
+                part for part in parts if isinstance(part, Learner | Schedule | Beliefs | Response | Regularizer)
+            ]
             static_float = field.metadata.get("static") and any(isinstance(part, float) for part in parts)
             whole_float = field.type in (float, "float") and type(value) is int
             _demand(not (static_float or whole_float), f"{field.name}={value} is compiled in; use jl.field()")

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 
-def _play(a, b, rounds, strategy, update, key=None):
+def _play(a, b, rounds, strategy, update, key=None, believe=False):
     def step(carry, uniforms):
         p, q = (strategy(state) for state, *_ in carry)
         if uniforms is None:
@@ -23,6 +23,8 @@ def _play(a, b, rounds, strategy, update, key=None):
         ), None
 
     start = tuple((jnp.zeros(k), jnp.zeros(k), jnp.zeros(k), 0.0) for k in a.shape)
+    if believe:
+        start = tuple((first, *rest) for first, (_, *rest) in zip((a.mean(1), b.mean(0)), start, strict=True))
     # Drawing every number beforehand is several times faster than splitting a key each round.
     uniforms = None if key is None else jax.random.uniform(key, (rounds, 2))
     carry, _ = jax.lax.scan(step, start, uniforms, length=rounds)
@@ -41,9 +43,13 @@ def hedge(a, b, rate, rounds, decay=1.0):
     return jax.vmap(one)(a, b)
 
 
-@functools.partial(jax.jit, static_argnames="rounds")
-def smooth_fictitious_play(a, b, temperature, recency, rounds, key):
+@functools.partial(jax.jit, static_argnames=("rounds", "believe"))
+def smooth_fictitious_play(a, b, temperature, recency, rounds, key, believe=False):
+    """With `believe`, scores start at what a uniform belief expects, which makes this play on recursive beliefs."""
+
     def one(a, b, key):
-        return _play(a, b, rounds, lambda z: jax.nn.softmax(z / temperature), lambda z, u: z + recency * (u - z), key)
+        return _play(
+            a, b, rounds, lambda z: jax.nn.softmax(z / temperature), lambda z, u: z + recency * (u - z), key, believe
+        )
 
     return jax.vmap(one)(a, b, jax.random.split(key, len(a)))

@@ -9,9 +9,40 @@ F = np.float32
 inlined = numba.njit(fastmath=True, inline="always", error_model="numpy")
 
 
+@inlined
+def next_uniform(seed):
+    """A linear congruential generator: far cheaper than np.random, or than Threefry."""
+    seed = seed * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return seed, F(np.int32(seed >> np.uint64(40))) * F(2.0**-24)
+
+
+@inlined
+def binomial(trials, uniform, chance_of_zero, step):
+    """Inversion from tabulated factors, which at these sizes is twice as fast as np.random.binomial."""
+    chance, count = chance_of_zero[trials], 0
+    while uniform >= chance and count < trials:
+        uniform -= chance
+        chance *= F(trials - count) * step[count]
+        count += 1
+    return count
+
+
 @functools.cache
-def _compile(k, sampled):
-    """Scores move by `scores = keep * scores + gain * payoffs`, and are played by `softmax(sharpness * scores)`."""
+def _compile(k, sampled, beliefs=False, size=0):
+    """Plays `softmax(sharpness * scores)`.
+
+    Scores move by `scores = keep * scores + gain * payoffs`, or are the payoffs that beliefs expect. Beliefs
+    move the same way, or are the counts in a memory of `size`, which loses each with probability `gain`.
+    """
+
+    @inlined
+    def expect(table, weights, scale, out, player, other):
+        for i in range(k):
+            out[player, i] = 0
+        for j in range(k):
+            weight = F(weights[other, j]) * scale
+            for i in range(k):
+                out[player, i] += table[player, j, i] * weight
 
     @inlined
     def softmax(scores, sharpness, out, player):
@@ -31,6 +62,7 @@ def _compile(k, sampled):
         games = len(a)
         strategy, average = np.empty((games, 2, k), F), np.empty((games, 2, k), F)
         payoff, regret = np.empty((games, 2), F), np.empty((games, 2), F)
+        chance_of_zero, step = (keep ** np.arange(size + 1)).astype(F), (gain / keep / np.arange(1, size + 2)).astype(F)
         for game in numba.prange(games):
             # table[player, the other's action, own action], so that inner loops are contiguous.
             table = np.empty((2, k, k), F)
@@ -40,30 +72,41 @@ def _compile(k, sampled):
             scores, played, totals = np.zeros((2, k), F), np.zeros((2, k), F), np.zeros((2, k), F)
             p, u, earned = np.empty((2, k), F), np.empty((2, k), F), np.zeros(2, F)
             seed = np.uint64(game + 1) * np.uint64(0x9E3779B97F4A7C15)
+            belief, counts = np.full((2, k), 1 / k, F), np.full((2, k), size // k, np.int32)
+            if beliefs:
+                expect(table, belief, F(1), scores, 0, 0)
+                expect(table, belief, F(1), scores, 1, 1)
             for _ in range(rounds):
                 softmax(scores, sharpness, p, 0)
                 softmax(scores, sharpness, p, 1)
                 for player in range(2):
                     if sampled:
-                        # A linear congruential generator: far cheaper than np.random, or than Threefry.
-                        seed = seed * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                        uniform, below, action = F(np.int32(seed >> np.uint64(40))) * F(2.0**-24), F(0), 0
+                        seed, uniform = next_uniform(seed)
+                        below, action = F(0), 0
                         for j in range(k - 1):
                             below += p[1 - player, j]
                             action += below <= uniform
                         for i in range(k):
                             u[player, i] = table[player, action, i]
                     else:
-                        for i in range(k):
-                            u[player, i] = 0
+                        expect(table, p, F(1), u, player, 1 - player)
+                    if size:
                         for j in range(k):
-                            weight = p[1 - player, j]
-                            for i in range(k):
-                                u[player, i] += table[player, j, i] * weight
+                            if j != action:
+                                seed, uniform = next_uniform(seed)
+                                lost = binomial(counts[player, j], uniform, chance_of_zero, step)
+                                counts[player, j] -= lost
+                                counts[player, action] += lost
+                        expect(table, counts, F(1 / size), scores, player, player)
+                    elif beliefs:
+                        for j in range(k):
+                            belief[player, j] = keep * belief[player, j] + gain * F(j == action)
+                        expect(table, belief, F(1), scores, player, player)
                 for player in range(2):
                     mean = F(0)
                     for i in range(k):
-                        scores[player, i] = keep * scores[player, i] + gain * u[player, i]
+                        if not beliefs:
+                            scores[player, i] = keep * scores[player, i] + gain * u[player, i]
                         played[player, i] += p[player, i]
                         totals[player, i] += u[player, i]
                         mean += p[player, i] * u[player, i]
@@ -90,3 +133,8 @@ def hedge(a, b, rate, rounds, decay=1.0):
 
 def smooth_fictitious_play(a, b, temperature, recency, rounds):
     return _by_player(_compile(a.shape[1], True)(a, b, F(1 / temperature), F(1 - recency), F(recency), rounds))
+
+
+def fictitious_play(a, b, temperature, recency, rounds, size=0):
+    play = _compile(a.shape[1], True, True, size)
+    return _by_player(play(a, b, F(1 / temperature), F(1 - recency), F(recency), rounds))

@@ -50,6 +50,7 @@ class Job(NamedTuple):
     target: float
     in_jit: bool = False
     against: tuple[str, ...] = ("JAX", "numba")
+    memory: int = 0
 
     @property
     def name(self):
@@ -64,6 +65,9 @@ JOBS = [
     Job("Hedge", 3, 1, 200_000, 1, against=("JAX",)),
     Job("Smooth FP, sampled", 3, 4096, 2000, 3),
     Job("Smooth FP, sampled", 10, 4096, 1000, 2),
+    Job("Recursive beliefs, sampled", 3, 4096, 2000, 3),
+    Job("Memory of 21, sampled", 3, 4096, 1000, 2, against=("numba",), memory=21),
+    Job("Memory of 999, sampled", 3, 4096, 500, 1, against=("numba",), memory=999),
     Job("Own learner", 3, 4096, 2000, 5),
     Job("Hedge", 3, 4096, 2000, 4, in_jit=True, against=("JAX",)),
     Job("Own learner", 3, 4096, 2000, 4, in_jit=True, against=("JAX",)),
@@ -74,7 +78,14 @@ def contenders(job):
     """Returns each contender as a function of the number of rounds."""
     games = jl.games.random(jax.random.key(0), (job.actions, job.actions), job.games)
     on_device, on_host, key = games.payoffs, [np.asarray(x) for x in games.payoffs], None
-    if "sampled" in job.rule:
+    if job.memory or "beliefs" in job.rule:
+        beliefs = jl.beliefs.LimitedMemory(job.memory, RECENCY) if job.memory else jl.beliefs.Recursive(RECENCY)
+        learner, key = jl.FictitiousPlay(beliefs, jl.responses.Logit(TEMPERATURE)), jax.random.key(1)
+        in_jax = functools.partial(
+            plain_jax.smooth_fictitious_play, *on_device, TEMPERATURE, RECENCY, key=key, believe=True
+        )
+        in_numba = functools.partial(plain_numba.fictitious_play, *on_host, TEMPERATURE, RECENCY, size=job.memory)
+    elif "sampled" in job.rule:
         learner, key = jl.SmoothFictitiousPlay(TEMPERATURE, RECENCY), jax.random.key(1)
         in_jax = functools.partial(plain_jax.smooth_fictitious_play, *on_device, TEMPERATURE, RECENCY, key=key)
         in_numba = functools.partial(plain_numba.smooth_fictitious_play, *on_host, TEMPERATURE, RECENCY)
@@ -88,7 +99,10 @@ def contenders(job):
         return run.strategy, run.average, run.payoff, run.regret
 
     ours = jax.jit(ours, static_argnums=3) if job.in_jit else ours
-    return {"jaxlearn": functools.partial(ours, games, learner, key), "JAX": in_jax, "numba": in_numba}
+    calls = {"jaxlearn": functools.partial(ours, games, learner, key), "JAX": in_jax, "numba": in_numba}
+    if job.memory:
+        del calls["JAX"]  # jax.random.binomial is too slow to be a contender.
+    return calls
 
 
 def check_agreement(job, calls):
@@ -123,7 +137,7 @@ def race(job):
     speed = {name: job.games * job.rounds / statistics.median(own) / 1e6 for name, own in times.items()}
     ratio = speed["jaxlearn"] / max(speed[name] for name in job.against)
     target = f"{job.target}×{' JAX' * (job.against == ('JAX',))}{' MISSED' * (ratio < job.target)}"
-    speeds = " | ".join(f"{value:.3g}" if value < 1000 else f"{value:.0f}" for value in speed.values())
+    speeds = " | ".join(f"{speed[name]:.3g}" if name in speed else "" for name in ("jaxlearn", "JAX", "numba"))
     firsts = " / ".join(f"{value:.1f}" for value in first.values())
     print(f"| {job.name} | {job.rounds:,} | {speeds} | {ratio:.1f}× | {target} | {firsts} |", flush=True)
 
@@ -142,6 +156,19 @@ def time_peers(rounds=5000):
             )
 
 
+def time_memory_sizes(games=4096, rounds=200):
+    print(f"\n| Memory, {games:,} of 3×3 | Size 100 | Size 10⁶ | Cost ratio | Target |\n|---|--:|--:|--:|---|")
+    play = functools.partial(jl.play, jl.games.random(jax.random.key(0), (3, 3), games), key=jax.random.key(1))
+    for name, share in {"k = M": None, "k = M / 2": 0.5}.items():
+        times = []
+        for size in (100, 10**6):
+            memory = jl.beliefs.LimitedMemory(size, RECENCY, share and share * size)
+            learner = jl.FictitiousPlay(memory, jl.responses.Logit(TEMPERATURE))
+            times.append(statistics.median([seconds(play, learner, rounds) for _ in range(REPEATS + 1)][1:]))
+        small, large = (games * rounds / own / 1e6 for own in times)
+        print(f"| {name} | {small:.3g} | {large:.3g} | {small / large:.1f}× | at most 10× |")
+
+
 def main(wanted=""):
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}")
     print("Speeds are in millions of rounds a second. First calls include compilation.\n")
@@ -151,6 +178,8 @@ def main(wanted=""):
     for job in JOBS:
         if wanted in job.name:
             race(job)
+    if wanted in "Memory":
+        time_memory_sizes()
     if not wanted:
         time_peers()
 

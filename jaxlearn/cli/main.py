@@ -1,5 +1,6 @@
 """The command's options and output."""
 
+import inspect
 import json
 import math
 import re
@@ -17,8 +18,20 @@ from jaxlearn.core.values import as_count
 from jaxlearn.engine.packing import Batch
 from jaxlearn.reports import text
 
+
+def _can_be_built(part: Any) -> bool:
+    return isinstance(part, type) and not inspect.isabstract(part)
+
+
 _LEARNERS = {name: getattr(learner_classes, name) for name in learner_classes.__all__}
-_SCHEDULES = {"Power": jl.schedules.Power}
+_PARTS = {
+    heading: {name: part for name in module.__all__ if _can_be_built(part := getattr(module, name))}
+    for heading, module in {
+        "Beliefs": jl.beliefs,
+        "Responses and regularizers": jl.responses,
+        "Schedules": jl.schedules,
+    }.items()
+}
 _GAMES = {name: getattr(jl.games, name) for name in jl.games.__all__ if name != "random"}
 _LEAST_BYTES_PER_RUN = 100
 
@@ -27,7 +40,7 @@ _CATALOG = "\n\n".join(
     "\n  ".join([f"\b\n{heading}:", *lines])
     for heading, lines in {
         "Learners": [signature(name, maker) for name, maker in _LEARNERS.items()],
-        "Schedules, for a rate": [signature(name, maker) for name, maker in _SCHEDULES.items()],
+        **{heading: [signature(*part) for part in parts.items()] for heading, parts in _PARTS.items()},
         "Named games": [signature(name, maker).removesuffix("()") for name, maker in _GAMES.items()],
         "Examples": [
             "jaxlearn play stag_hunt --learner 'Hedge(rate=0.1)' --rounds 1000",
@@ -92,7 +105,8 @@ def _game(spelled: str) -> jl.Game:
 
 
 def _learner(spelled: str) -> jl.Learner:
-    learner = build(spelled, _LEARNERS, _SCHEDULES, "learner")
+    parts = {name: part for group in _PARTS.values() for name, part in group.items()}
+    learner = build(spelled, _LEARNERS, parts, "learner")
     if shape := Batch.of(learner).shape:
         raise ValueError(f"{spelled:.60} spells {math.prod(shape)} learners: give each hyperparameter one value")
     return learner

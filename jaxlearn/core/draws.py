@@ -1,12 +1,13 @@
 """Random numbers addressed by run, round and player, so that no way of running changes them."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import threefry2x32_p
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
 from jaxlearn.core.values import float_dtype
 
@@ -43,9 +44,7 @@ class Dice:
 
     def uniform(self, seat: int) -> Float[Array, ""]:
         """Returns a number in [0, 1). One hash serves two seats."""
-        bits = self._hash(_UNIFORMS + seat // 2)[seat % 2]
-        # 24 bits fill a float32; float64 gets the same ones, so both precisions draw alike.
-        return (bits >> np.uint32(8)).astype(jnp.int32).astype(float_dtype()) * 2.0**-24
+        return as_uniform(self._hash(_UNIFORMS + seat // 2)[seat % 2])
 
     def key(self, seat: int) -> PRNGKeyArray:
         """Returns a key that is independent of every uniform."""
@@ -55,6 +54,19 @@ class Dice:
         if counter not in self._hashes:
             self._hashes[counter] = threefry2x32_p.bind(*self._key_data, np.uint32(counter), self._round)
         return self._hashes[counter]
+
+
+def random_words(key: PRNGKeyArray, stream: ArrayLike, shape: tuple[int, ...]) -> list[UInt32[Array, "..."]]:
+    """Returns two arrays of random bits. Each `stream` gives other ones, with no key to split."""
+    counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    words = (*jax.random.key_data(key), jnp.asarray(stream).astype(jnp.uint32), counters)
+    return threefry2x32_p.bind(*jnp.broadcast_arrays(*words))
+
+
+def as_uniform(bits: UInt32[Array, "..."]) -> Float[Array, "..."]:
+    """Turns 32 random bits into a number in [0, 1)."""
+    # 24 bits fill a float32; float64 gets the same ones, so both precisions draw alike.
+    return (bits >> np.uint32(8)).astype(jnp.int32).astype(float_dtype()) * 2.0**-24
 
 
 def pick(strategy: Float[Array, " actions"], uniform: Float[Array, ""]) -> Int[Array, ""]:

@@ -1,6 +1,7 @@
 """The environment protocol: what turns the players' behavior into payoff vectors."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -85,6 +86,10 @@ class Environment(eqx.Module):
 
     def utility_of(self, player: int) -> Float[Array, "actions outcomes"] | None:
         """The player's payoff for each action and outcome, where the environment has outcomes."""
+        return None
+
+    def outcome_of(self, player: int, strategies: Sequence[Array]) -> Float[Array, " outcomes"] | None:
+        """The distribution of the player's outcome, where the players' `strategies` determine it."""
         return None
 
     @property

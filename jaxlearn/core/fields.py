@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.core.values import DOMAINS, as_array
+from jaxlearn.core.values import as_array, find_domain
 
 Axes = tuple[int | str, ...]
 
@@ -53,15 +53,15 @@ def field(
         shape: The field's own trailing axes: sizes, `"actions"`, `"outcomes"`, or any other name for an
             axis of free length. The axes before them are batch axes.
         domain: `"real"` (the default), `"positive"`, `"nonnegative"`, `"unit"` (0 to 1), `"weights"`
-            (nonnegative with a positive sum), `"simplex"` or `"index"` (whole numbers from 0).
+            (nonnegative with a positive sum), `"simplex"`, `"index"` (whole numbers from 0), `"count"`
+            (from 1), or an interval such as `"(0, 1]"`.
         shared: The field is never batched, whatever its shape. It may be any pytree, such as a network.
         converter: Applied to the value first. It may return a module, such as a schedule, to keep as it is.
         **options: Passed to `dataclasses.field`, such as `default`.
     """
     nests = domain is None or converter is not None
     domain = domain or "real"
-    if domain not in DOMAINS:
-        raise ValueError(f"domain must be one of {', '.join(DOMAINS)}, got {domain!r}")
+    find_domain(domain)
     axes = (shape,) if isinstance(shape, int | str) else tuple(shape)
     optional = options.get("default", dataclasses.MISSING) is None
 

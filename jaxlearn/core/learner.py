@@ -17,7 +17,10 @@ NO_KEY = "it needs randomness, and none was given: pass key=jax.random.key(seed)
 NO_ACTION = (
     "no action was drawn: pass key=jax.random.key(seed) to play and leave sample on, or action= to an online update"
 )
-NO_OUTCOMES = "this setting shows only payoff vectors: use a Game, or Stream.from_outcomes(utility, outcomes)"
+NO_OUTCOMES = (
+    "this setting shows only payoff vectors: use a Game or Stream.from_outcomes(utility, outcomes), "
+    "or give utility= and outcome= to an online learner"
+)
 
 
 def available(value: T | None, name: str, reason: str) -> T:
@@ -33,12 +36,14 @@ class Problem(eqx.Module):
     Attributes:
         actions: The number of its actions.
         start: The first strategy that the caller asked for, or `None`.
+        outcome_start: The distribution of outcomes that the other players' starts give, or `None`.
     """
 
     actions: int = eqx.field(static=True)
     start: Float[Array, " actions"] | None = None
     _utility: Float[Array, "actions outcomes"] | None = None
     _key: PRNGKeyArray | None = None
+    outcome_start: Float[Array, " outcomes"] | None = None
 
     @property
     def utility(self) -> Float[Array, "actions outcomes"]:
@@ -71,6 +76,7 @@ class Feedback(eqx.Module):
     _action: Int[Array, ""] | None = None
     _outcome: Float[Array, " outcomes"] | None = None
     _key: PRNGKeyArray | None = None
+    _utility: Float[Array, "actions outcomes"] | None = None
 
     @property
     def action(self) -> Int[Array, ""]:
@@ -86,6 +92,11 @@ class Feedback(eqx.Module):
     def key(self) -> PRNGKeyArray:
         """A key of its own, new each round."""
         return available(self._key, "feedback.key", NO_KEY)
+
+    @property
+    def utility(self) -> Float[Array, "actions outcomes"]:
+        """Its payoff for each action and outcome."""
+        return available(self._utility, "feedback.utility", NO_OUTCOMES)
 
     @property
     def centered(self) -> Float[Array, " actions"]:

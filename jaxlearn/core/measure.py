@@ -37,7 +37,7 @@ class Measure(eqx.Module):
 
     @abc.abstractmethod
     def init(self, example: Round) -> Any:
-        """Returns the state before any round. `example` is there for its shapes."""
+        """Returns the state before any round. `example` has the learners' first states; the rest is for its shapes."""
 
     @abc.abstractmethod
     def update(self, state: Any, round: Round) -> Any:

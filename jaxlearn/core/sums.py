@@ -30,3 +30,7 @@ class Sum(eqx.Module):
         corrected = self.error + term
         value = self.value + corrected
         return Sum(value, jax.lax.stop_gradient(corrected - (value - self.value)))
+
+    def discount_and_add(self, decay: ArrayLike, term: ArrayLike) -> "Sum":
+        """Returns `(1 - decay) · sum + term`, without forming `1 - decay`, which float32 gets wrong near 1."""
+        return self.add(term - decay * self.value)

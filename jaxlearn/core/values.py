@@ -1,6 +1,7 @@
 """Turns what users pass into checked, strongly typed arrays."""
 
 import numbers
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -30,10 +31,21 @@ DOMAINS = {
     "unit": Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1)),
     "weights": Domain("at least 0 with a positive sum", lambda x: x >= 0, lambda total: total > 0),
     "simplex": Domain("at least 0 and sum to 1", lambda x: x >= 0, lambda total: abs(total - 1) < 1e-3),
-    "index": Domain(
-        "a whole number, at least 0", lambda x: (x >= 0) & (x <= LARGEST_COUNT) & (x % 1 == 0), integer=True
-    ),
+    "index": Domain("a whole number, at least 0", lambda x: _is_whole(x, 0), integer=True),
+    "count": Domain(f"a whole number from 1 to {LARGEST_COUNT:,}", lambda x: _is_whole(x, 1), integer=True),
 }
+
+
+def find_domain(name: str) -> Domain:
+    """Returns a domain from `DOMAINS`, or the one that an interval such as `"(0, 1]"` spells."""
+    if name in DOMAINS:
+        return DOMAINS[name]
+    interval = re.fullmatch(r"([\[(])(-?(?:[\d.]+|inf)), ?(-?(?:[\d.]+|inf))([\])])", name)
+    if interval is None:
+        raise ValueError(f"domain must be one of {', '.join(DOMAINS)}, or an interval such as '(0, 1]', got {name!r}")
+    above = np.greater_equal if interval[1] == "[" else np.greater
+    below = np.less_equal if interval[4] == "]" else np.less
+    return Domain(f"in {name}", lambda x: above(x, float(interval[2])) & below(x, float(interval[3])))
 
 
 def float_dtype() -> np.dtype:
@@ -54,7 +66,7 @@ def constant(value: np.ndarray | np.generic) -> Array:
 
 def as_array(value: Any, name: str, domain: str = "real") -> Array:
     """Converts `value` to the working precision, and checks it against `domain` unless it is traced."""
-    allowed = DOMAINS[domain]
+    allowed = find_domain(domain)
     dtype = np.dtype(np.int32) if allowed.integer else float_dtype()
     try:
         given = np.asarray(value)
@@ -85,6 +97,14 @@ def as_array(value: Any, name: str, domain: str = "real") -> Array:
     return constant(converted)
 
 
+def as_index(value: Any, name: str, count: int) -> Array:
+    """Converts whole numbers, and checks that they are below `count` unless they are traced."""
+    index = as_array(value, name, "index")
+    if not is_traced(index) and (largest := np.asarray(index).max(initial=0)) >= count:
+        raise ValueError(f"{name} must be from 0 to {count - 1}, got {largest}")
+    return index
+
+
 def as_count(value: Any, name: str, least: int = 0) -> int:
     """Converts a concrete whole number, such as `1000` or `1e6`, to an `int`."""
     if is_traced(value):
@@ -101,6 +121,24 @@ def as_shape(value: Any, name: str) -> tuple[int, ...]:
     """Converts a size or a sequence of sizes to a shape with no empty axis."""
     sizes = value if np.iterable(value) and not isinstance(value, str) else (value,)
     return tuple(as_count(size, name, least=1) for size in sizes)
+
+
+def require(value: Any, kind: type, name: str, expected: str) -> None:
+    """Raises a `TypeError` unless `value` is a `kind`."""
+    if isinstance(value, type) and issubclass(value, kind):
+        raise TypeError(f"{name} is the class {value.__name__}: call it, as in {value.__name__}(...)")
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be {expected}, got {type(value).__name__}")
+
+
+def require_choice(value: Any, choices: tuple[str, ...], name: str) -> None:
+    """Raises a `ValueError` unless `value` is one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r:.60}")
+
+
+def _is_whole(values: np.ndarray, least: int) -> np.ndarray:
+    return (values >= least) & (values <= LARGEST_COUNT) & (values % 1 == 0)
 
 
 def _require(holds: np.ndarray, values: np.ndarray, demand: str, what: str = "") -> None:

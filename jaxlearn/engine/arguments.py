@@ -11,12 +11,10 @@ from jaxlearn.core.draws import as_key
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.measure import Measure
-from jaxlearn.core.values import LARGEST_COUNT, as_array, as_count, constant, is_traced
+from jaxlearn.core.values import LARGEST_COUNT, as_array, as_count, constant, is_traced, require, require_choice
 from jaxlearn.engine.job import Carry, Job
 from jaxlearn.engine.packing import thaw
 from jaxlearn.engine.run import Run
-
-_ORDERS = ("simultaneous", "alternating")
 
 
 def make_job(
@@ -25,8 +23,8 @@ def make_job(
     """Returns the job for these arguments. What they leave out comes from `resume`, if there is one."""
     require(environment, Environment, "environment", "a jl.Game, a jl.Stream or another jl.Environment")
     learners = _as_learners(learners, len(environment.actions))
-    if order is not None and order not in _ORDERS:
-        raise ValueError(f"order must be 'simultaneous' or 'alternating', got {order!r:.60}")
+    if order is not None:
+        require_choice(order, ("simultaneous", "alternating"), "order")
     if sample is not None:
         require(sample, bool, "sample", "True or False")
     key = None if key is None else jax.random.key_data(as_key(key))
@@ -103,14 +101,6 @@ def as_start(start: Any, actions: int, name: str) -> Array:
     if strategy.shape[-1:] != (actions,):
         raise ValueError(f"{name} must have shape (*batch, {actions}), got {strategy.shape}")
     return strategy
-
-
-def require(value: Any, kind: type, name: str, expected: str) -> None:
-    """Raises a `TypeError` unless `value` is a `kind`."""
-    if isinstance(value, type) and issubclass(value, kind):
-        raise TypeError(f"{name} is the class {value.__name__}: call it, as in {value.__name__}(...)")
-    if not isinstance(value, kind):
-        raise TypeError(f"{name} must be {expected}, got {type(value).__name__}")
 
 
 def _as_learners(learners: Any, players: int) -> tuple[Learner, ...]:

@@ -63,7 +63,8 @@ class _Call:
         self.first_span = max(_FIRST_SPAN_WORK // layout.rows, 4 * program.input_bytes) // program.work
         # Workers only execute: they do not inherit contexts such as `jax.enable_x64`.
         given = tuple((array.shape, array.dtype, array.sharding if array.committed else None) for array in inputs)
-        self.begin, self.advance = _compile(program, layout, given, self.slots, jax.config.jax_default_device)
+        device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+        self.begin, self.advance = _compile(program, layout, given, self.slots, device)
 
         def empty(variables: Any, *leading: int) -> list[Any]:
             return [np.empty((layout.runs, *leading, *var.aval.shape), var.aval.dtype) for var in variables]

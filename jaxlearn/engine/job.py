@@ -1,5 +1,6 @@
 """The rules of play, for one run: how it begins, what a round does and what it reports."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -63,7 +64,7 @@ class Job(eqx.Module):
             return self.resume
         states = tuple(map(begin_learner, self.learners, problems))
         carry = Carry(states, first_state(self.environment.init(), self.environment), ())
-        example = self._play_round(carry, jnp.zeros((), jnp.int32))
+        example = dataclasses.replace(self._play_round(carry, jnp.zeros((), jnp.int32)), states=states)
         return carry._replace(tallies=tuple(first_state(m.init(example), m) for m in self._all_measures))
 
     def step(self, carry: Carry, step: Int[Array, ""]) -> Carry:
@@ -108,8 +109,13 @@ class Job(eqx.Module):
         sizes = {"actions": actions, "outcomes": None if utility is None else utility.shape[1]}
         check_sizes(self.learners[player], sizes, f" for player {player}")
         dice = self._dice(0)
-        start = None if self.start is None else self.start[player]
-        return Problem(actions, start, utility, dice and dice.key(player))
+        starts = self.start or (None,) * len(self.learners)
+        outcome_start = None
+        if any(start is not None for other, start in enumerate(starts) if other != player or len(starts) == 1):
+            pairs = zip(starts, self.environment.actions, strict=True)
+            strategies = [jnp.full(size, 1 / size) if start is None else start for start, size in pairs]
+            outcome_start = self.environment.outcome_of(player, strategies)
+        return Problem(actions, starts[player], utility, dice and dice.key(player), outcome_start)
 
     def _play_round(self, carry: Carry, step: Int[Array, ""]) -> Round:
         round = self.played + step + 1
@@ -127,7 +133,8 @@ class Job(eqx.Module):
             if payoffs.shape != strategy.shape:
                 name = type(self.environment).__name__
                 raise ValueError(f"{name}.observe must give payoffs of shape {strategy.shape}, got {payoffs.shape}")
-            seen = Feedback(payoffs, strategy, round, action, outcome, dice and dice.key(player))
+            utility = self.environment.utility_of(player)
+            seen = Feedback(payoffs, strategy, round, action, outcome, dice and dice.key(player), utility)
             states[player] = next_state(states[player], learner.update(states[player], seen), learner)
             feedback.append(seen)
         return Round(moves, tuple(feedback), tuple(states), self.environment)
@@ -144,11 +151,16 @@ class Job(eqx.Module):
 def begin_learner(learner: Learner, problem: Problem) -> Any:
     """Returns the learner's first state, or raises if it would ignore the start that it was given."""
 
-    def init(start: Array | None) -> Any:
-        return first_state(learner.init(eqx.tree_at(lambda p: p.start, problem, start)), learner)
+    def init(starts: tuple[Array | None, Array | None]) -> Any:
+        return first_state(
+            learner.init(dataclasses.replace(problem, start=starts[0], outcome_start=starts[1])), learner
+        )
 
-    if problem.start is not None and not depends_on(init, problem.start):
-        raise ValueError(f"{type(learner).__name__} cannot honor start=: its init does not use problem.start")
+    if problem.start is not None and not depends_on(init, (problem.start, problem.outcome_start)):
+        raise ValueError(
+            f"{type(learner).__name__} cannot honor start=: its first state uses neither problem.start "
+            "nor the other players' starts"
+        )
     return first_state(learner.init(problem), learner)
 
 

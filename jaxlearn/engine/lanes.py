@@ -105,6 +105,9 @@ class Lanes(NamedTuple):
             result = bind(*map(self._spread, inputs))
         elif name == "broadcast_in_dim":
             result = self._broadcast(inputs[0], params["shape"], params["broadcast_dimensions"])
+        elif name == "dynamic_update_slice" and not any(flags[2:]):
+            # `vmap` would make this a scatter.
+            result = bind(*map(self._spread, inputs[:2]), *arrays[2:], jnp.zeros_like(arrays[2]))
         elif name == "reshape" and params["dimensions"] is None:
             result = lax.reshape(arrays[0], (*_result_shape(equation), self.width))
         else:

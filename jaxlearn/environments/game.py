@@ -78,6 +78,9 @@ class Game(Environment):
     def utility_of(self, player: int) -> Float[Array, "actions outcomes"]:
         return jnp.moveaxis(self.payoffs[player], player, 0).reshape(self.actions[player], -1)
 
+    def outcome_of(self, player: int, strategies: Sequence[Array]) -> Float[Array, " outcomes"]:
+        return joint([*strategies[:player], *strategies[player + 1 :]]).ravel()
+
     def observe(self, state: None, moves: Moves, player: int) -> Observation:
         others = [other for other in range(len(self.payoffs)) if other != player]
         payoffs = self.payoffs[player]
@@ -86,7 +89,7 @@ class Game(Environment):
                 payoffs = jnp.tensordot(payoffs, moves.strategies[other], (other, 0), precision="highest")
         else:
             payoffs = select(payoffs, {other: moves.actions[other] for other in others})
-        return Observation(payoffs, joint([moves.played(other) for other in others]).ravel())
+        return Observation(payoffs, self.outcome_of(player, [moves.played(i) for i in range(len(self.payoffs))]))
 
 
 def _check_shapes(shapes: list[tuple[int, ...]]) -> None:

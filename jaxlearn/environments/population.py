@@ -1,5 +1,7 @@
 """One population that plays a symmetric game against itself."""
 
+from collections.abc import Sequence
+
 from jaxtyping import Array, Float
 
 from jaxlearn.core.draws import pick
@@ -30,6 +32,9 @@ class Population(Environment):
 
     def utility_of(self, player: int) -> Float[Array, "actions actions"]:
         return self.payoffs
+
+    def outcome_of(self, player: int, strategies: Sequence[Array]) -> Float[Array, " actions"]:
+        return strategies[0]
 
     def observe(self, state: None, moves: Moves, player: int) -> Observation:
         (strategy,) = moves.strategies

@@ -3,12 +3,11 @@
 from typing import Any, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlearn.core.environment import Environment, Moves, Observation
 from jaxlearn.core.fields import field
-from jaxlearn.core.values import is_traced
+from jaxlearn.core.values import as_index
 from jaxlearn.environments.tables import against_outcome, select
 
 
@@ -36,10 +35,8 @@ class Stream(Environment):
         for name, array in [("payoffs", self.payoffs), ("utility", self.utility), ("outcomes", self.outcomes)]:
             if array is not None and not array.size:
                 raise ValueError(f"a Stream's {name} must not be empty, got shape {array.shape}")
-        if self.utility is not None and not is_traced(self.outcomes):
-            largest, count = np.asarray(self.outcomes).max(), self.utility.shape[-1]
-            if largest >= count:
-                raise ValueError(f"outcomes must be columns of utility, from 0 to {count - 1}, got {largest}")
+        if self.utility is not None:
+            as_index(self.outcomes, "outcomes", self.utility.shape[-1])
 
     @classmethod
     def from_outcomes(cls, utility: Any, outcomes: Any) -> Self:

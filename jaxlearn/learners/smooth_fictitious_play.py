@@ -1,12 +1,12 @@
 """Smooth fictitious play, with or without recency."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlearn.core.fields import field
 from jaxlearn.core.learner import Feedback, Learner, Problem
 from jaxlearn.core.sums import Sum
+from jaxlearn.responses.rules import logit
 
 # A logit response is never exactly pure, so this stands for a starting probability of 0.
 _NEVER = 1e-30
@@ -41,9 +41,7 @@ class SmoothFictitiousPlay(Learner):
         return Sum.of(self.temperature * jnp.log(jnp.maximum(problem.start, _NEVER)))
 
     def strategy(self, state: Sum) -> Float[Array, " actions"]:
-        # Shifting before dividing keeps a tiny temperature from overflowing.
-        weights = jnp.exp((state.value - jax.lax.stop_gradient(jnp.max(state.value))) / self.temperature)
-        return weights / jnp.sum(weights)
+        return logit(state.value, self.temperature)
 
     def update(self, state: Sum, feedback: Feedback) -> Sum:
         gain = 1 / feedback.round.astype(state.value.dtype) if self.recency is None else self.recency

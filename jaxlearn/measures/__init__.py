@@ -1,7 +1,8 @@
 """Statistics of a run, for `play(..., measures={"name": measure})`."""
 
 from jaxlearn.core.measure import Mean
+from jaxlearn.measures.absorption import Absorption
 from jaxlearn.measures.behavior import Action, Average, JointPlay
-from jaxlearn.measures.earnings import Payoff, Regret
+from jaxlearn.measures.earnings import Payoff, Regret, WeightedRegret
 
-__all__ = ["Action", "Average", "JointPlay", "Mean", "Payoff", "Regret"]
+__all__ = ["Absorption", "Action", "Average", "JointPlay", "Mean", "Payoff", "Regret", "WeightedRegret"]

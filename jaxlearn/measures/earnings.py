@@ -6,7 +6,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlearn.core.measure import Mean, Round
+from jaxlearn.core.fields import field
+from jaxlearn.core.measure import Mean, Measure, Round
+from jaxlearn.core.sums import Sum
 
 
 class Payoff(Mean):
@@ -36,9 +38,41 @@ class Regret(Mean):
     realized: bool = eqx.field(static=True, default=False)
 
     def value(self, round: Round) -> tuple[Float[Array, " _actions"], ...]:
-        if self.realized:
-            return tuple(seen.payoffs - seen.payoffs[seen.action] for seen in round.feedback)
-        return tuple(seen.regrets for seen in round.feedback)
+        return _regrets(round, self.realized)
 
     def result(self, state: Any, rounds: Int[Array, ""]) -> tuple[Float[Array, ""], ...]:
         return tuple(jnp.max(regrets) for regrets in super().result(state, rounds))
+
+
+class WeightedRegret(Measure):
+    """Each player's external regret, with a round that is `n` rounds old weighed by `(1 - recency) ** n`.
+
+    It is Fudenberg and Levine's `c / Λ`. The weights shrink the past in place of growing with the round, so
+    nothing overflows at any horizon. A recency of 0 gives `Regret`.
+
+    Attributes:
+        recency: The paper's μ.
+        realized: Count the drawn action in place of the mixed strategy.
+        per_action: Report the regret against each action in place of the largest.
+    """
+
+    recency: Float[Array, "*batch"] = field(domain="unit")
+    realized: bool = eqx.field(static=True, default=False)
+    per_action: bool = eqx.field(static=True, default=False)
+
+    def init(self, example: Round) -> tuple[Sum, ...]:
+        return tuple(Sum.of(jnp.zeros_like(term)) for term in (1.0, *_regrets(example, self.realized)))
+
+    def update(self, state: tuple[Sum, ...], round: Round) -> tuple[Sum, ...]:
+        terms = (1.0, *_regrets(round, self.realized))
+        return tuple(total.discount_and_add(self.recency, term) for total, term in zip(state, terms, strict=True))
+
+    def result(self, state: tuple[Sum, ...], rounds: Int[Array, ""]) -> tuple[Array, ...]:
+        weight, *totals = (total.value for total in state)
+        return tuple(
+            (total if self.per_action else jnp.max(total)) / jnp.where(rounds > 0, weight, 1) for total in totals
+        )
+
+
+def _regrets(round: Round, realized: bool) -> tuple[Float[Array, " _actions"], ...]:
+    return tuple(seen.payoffs - seen.payoffs[seen.action] if realized else seen.regrets for seen in round.feedback)
