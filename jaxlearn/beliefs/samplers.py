@@ -5,7 +5,9 @@ mean is small, and elsewhere Stadlober's (1990) ratio of uniforms. Neither appro
 probabilities carry float32's rounding, which is about 1e-6.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -64,38 +66,39 @@ def hypergeometric(key: PRNGKeyArray, total: Array, marked: Array, draws: Array)
 
 def _draw(key: PRNGKeyArray, law: _Law) -> Array:
     small = law.mean <= _LARGEST_INVERTED_MEAN
-    return jnp.where(small, _invert(key, law, small), _reject(key, law, ~small))
+
+    def draw_with(method: Callable[..., Array], wanted: Array) -> Array:
+        return jax.lax.cond(wanted.any(), lambda: method(key, law, wanted), lambda: jnp.zeros(wanted.shape, jnp.int32))
+
+    return jnp.where(small, draw_with(_invert, small), draw_with(_reject, ~small))
 
 
 def _invert(key: PRNGKeyArray, law: _Law, wanted: Bool[Array, "..."]) -> Array:
     """Counts the `x` at which a uniform number is below the chance of exceeding `x`."""
     rising, falling = [_real(a) for a in law.rising], [_real(b) for b in law.falling]
     # Working from the upper tail keeps the chance of a nonzero count accurate, however small it is.
-    uniform = _fine_uniform(random_words(key, _INVERSION_STREAM, wanted.shape)[0])
+    words = random_words(key, _INVERSION_STREAM, ((wanted.size + 1) // 2,))
+    uniform = _fine_uniform(jnp.concatenate(words)[: wanted.size].reshape(wanted.shape))
     tail = -jnp.expm1(law.log_chance_of_zero)
-    negligible = 1e-8 * tail
 
-    def goes_on(x: Array, chance: Array, margin: Array) -> Array:
+    def goes_on(search: tuple[Array, ...]) -> Array:
+        x, chance, margin, _ = search
         # Rounding leaves a sliver of the tail unspent, so the search also ends once nothing is left to take.
-        return (margin > 0) & ((chance > negligible) | (x < law.mean))
+        return ((margin > 0) & ((chance > 1e-7 * tail) | (x < law.mean))).any()
 
     def steps(search: tuple[Array, ...]) -> tuple[Array, ...]:
         x, chance, margin, count = search
         for _ in range(_STEPS_PER_CHECK):
-            above, below = math.prod(b - x for b in falling), math.prod((a + x + 1 for a in rising), start=x + 1)
-            chance = jnp.maximum(chance * (law.odds * above / below), 0)
-            count += (goes_on(x, chance, margin) & (chance > 0)).astype(jnp.int32)
+            count += (margin > 0).astype(jnp.int32)
+            chance *= math.prod(b - x for b in falling) * (
+                law.odds / math.prod((a + x + 1 for a in rising), start=x + 1)
+            )
             x, margin = x + 1, margin - chance
         return x, chance, margin, count
 
-    zero = jnp.zeros((), float_dtype())
-    first = (
-        zero,
-        jnp.exp(law.log_chance_of_zero),
-        jnp.where(wanted, tail - uniform, -1),
-        jnp.zeros(wanted.shape, jnp.int32),
-    )
-    return jax.lax.while_loop(lambda search: goes_on(*search[:3]).any(), steps, first)[3]
+    margin, zero = jnp.where(wanted, tail - uniform, -1), jnp.zeros((), float_dtype())
+    first = zero, jnp.exp(law.log_chance_of_zero), margin, jnp.zeros(wanted.shape, jnp.int32)
+    return functools.reduce(jnp.minimum, law.falling, jax.lax.while_loop(goes_on, steps, first)[3])
 
 
 def _reject(key: PRNGKeyArray, law: _Law, wanted: Bool[Array, "..."]) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlearn.beliefs.process import Beliefs
+from jaxlearn.core.fields import check_sizes
 from jaxlearn.core.learner import Feedback, Learner, Problem
 from jaxlearn.core.measure import Measure, Round
 from jaxlearn.core.values import as_count, require
@@ -26,7 +27,9 @@ def track(process: Beliefs, outcomes: Any, num_outcomes: int, key: Array | None 
         key: A key, for a process that is random.
     """
     require(process, Beliefs, "process", "a jl.beliefs process")
-    stream = Stream.from_outcomes(np.zeros((1, as_count(num_outcomes, "num_outcomes", least=1))), outcomes)
+    num_outcomes = as_count(num_outcomes, "num_outcomes", least=1)
+    check_sizes(process, {"outcomes": num_outcomes})
+    stream = Stream.from_outcomes(np.zeros((1, num_outcomes)), outcomes)
     history = play(stream, _Onlooker(process), key=key, sample=False, record=1, measures={"belief": _Belief()}).history
     assert history is not None
     return history.measures["belief"]

@@ -130,8 +130,13 @@ class Learner(eqx.Module):
 
     def __repr__(self) -> str:
         def spell(leaf: Any) -> Any:
-            if not isinstance(leaf, jax.Array) or is_traced(leaf) or leaf.size > 10 or not eqx.is_inexact_array(leaf):
+            if (
+                not isinstance(leaf, jax.Array)
+                or is_traced(leaf)
+                or leaf.size > 10
+                or not jnp.issubdtype(leaf.dtype, jnp.number)
+            ):
                 return leaf
-            return np.asarray(leaf).astype(str).astype(float).tolist()
+            return np.asarray(leaf).astype(str).astype(float if eqx.is_inexact_array(leaf) else int).tolist()
 
         return eqx.tree_pformat(jax.tree.map(spell, self))

@@ -27,23 +27,33 @@ def _cond(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array]
     ]
     if not index.batched:
         return lax.switch(index.array, branches)
-    cases = zip(*(branch() for branch in branches), strict=True)
-    return [_select(index.array, *case) for case in cases]
+
+    def take(number: int) -> list[Array]:
+        if all(inner.primitive.name != "while" for inner in equation.params["branches"][number].jaxpr.eqns):
+            return branches[number]()
+        # A search is costly enough to skip when no run takes its branch.
+        unused = lanes.arrays([Value(jnp.zeros(var.aval.shape, var.aval.dtype), False) for var in equation.outvars])
+        return lax.cond(_any(lanes, index.array == number), branches[number], lambda: unused)
+
+    return [_select(index.array, *case) for case in zip(*map(take, range(len(branches))), strict=True)]
 
 
 def _while(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array]:
     params = equation.params
     middle, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
 
-    def running(carry: list[Array]) -> Array:
-        return lanes.call(params["cond_jaxpr"], [*inputs[:middle], *lanes.values(carry)])[0].array
+    def with_test(carry: list[Array]) -> tuple[Array, list[Array]]:
+        (running,) = lanes.arrays(lanes.call(params["cond_jaxpr"], [*inputs[:middle], *lanes.values(carry)]))
+        return running, carry
 
-    def step(carry: list[Array]) -> list[Array]:
+    def step(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        running, carry = state
         after = lanes.arrays(lanes.call(params["body_jaxpr"], [*inputs[middle:end], *lanes.values(carry)]))
         # Runs that have finished wait for the slowest.
-        return list(map(functools.partial(_select, running(carry)), carry, after))
+        carry = list(map(functools.partial(_select, running), carry, after))
+        return with_test(lanes.substitutes.get("optimization_barrier", lambda *arrays: list(arrays))(*carry))
 
-    return lax.while_loop(lambda carry: running(carry).any(), step, lanes.arrays(inputs[end:]))
+    return lax.while_loop(lambda state: _any(lanes, state[0]), step, with_test(lanes.arrays(inputs[end:])))[1]
 
 
 def _scan(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array]:
@@ -65,6 +75,10 @@ def _scan(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array]
     options = {name: params[name] for name in ("length", "reverse", "unroll")}
     carry, stacked = lax.scan(step, lanes.arrays(first), [value.array for value in scanned], **options)
     return [*carry, *stacked]
+
+
+def _any(lanes: "Lanes", flags: Array) -> Array:
+    return lanes.substitutes.get("reduce_or", lax.reduce_or)(flags, axes=tuple(range(flags.ndim)))
 
 
 def _select(which: Array, *cases: Array) -> Array:

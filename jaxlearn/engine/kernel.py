@@ -12,6 +12,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
 from jaxtyping import Array
 
+from jaxlearn.core.values import float_dtype
 from jaxlearn.engine.lanes import ELEMENTWISE
 from jaxlearn.engine.rewrites import SHORT
 
@@ -29,12 +30,20 @@ def as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
     XLA otherwise dispatches some fifty kernels a round, which takes longer than their arithmetic. It does
     this for tiny loops by itself, and marks them with the attribute used here.
     """
-    compiled = jax.jit(function)
-    if not _is_emittable(compiled.trace(*arguments).jaxpr.jaxpr):
-        return function(*arguments)
-    # Where JAX forwards an argument as a result, the mark lands on the barrier and does no harm.
-    results = compiled(*lax.optimization_barrier(arguments))
-    return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    operands = closed.consts, jax.tree.leaves(arguments)
+
+    def call(constants: list[Array], arrays: list[Array]) -> list[Array]:
+        return jax.core.eval_jaxpr(closed.jaxpr, constants, *arrays)
+
+    if not _is_emittable(closed.jaxpr):
+        return jax.tree.structure(shapes).unflatten(call(*operands))
+    # XLA aborts on a kernel with an unused operand. So the kernel returns its operands too, and barriers keep
+    # them from being pruned, or replaced by a caller's constants.
+    echoing = jax.jit(lambda *operands: lax.optimization_barrier((call(*operands), operands)))
+    both = echoing(*lax.optimization_barrier(operands))
+    results, _ = lax.optimization_barrier(set_xla_metadata(both, xla_cpu_small_call="true", inlineable="false"))
+    return jax.tree.structure(shapes).unflatten(results)
 
 
 def compile_wide(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
@@ -56,7 +65,8 @@ def _is_emittable(jaxpr: Any) -> bool:
 
 
 def _is_matrix_times_vector(equation: Any) -> bool:
-    return equation.primitive.name == "dot_general" and sorted(v.aval.ndim for v in equation.invars) == [1, 2]
+    real = all(var.aval.dtype == float_dtype() for var in (*equation.invars, *equation.outvars))
+    return equation.primitive.name == "dot_general" and real and sorted(v.aval.ndim for v in equation.invars) == [1, 2]
 
 
 def _reduce(combine: Callable[..., Array], identity: float, array: Array, *, axes: Sequence[int], **_: Any) -> Array:
@@ -72,20 +82,40 @@ def _reduce(combine: Callable[..., Array], identity: float, array: Array, *, axe
 
 
 def _store(*arrays: Array) -> list[Array]:
-    """XLA drops barriers before it fuses on the CPU, but it does store the result of any reduction."""
-    return [
-        array
-        if jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-        else lax.reduce(lax.broadcast(array, (2,)), np.zeros((), array.dtype), lambda _, last: last, (0,))
-        for array in arrays
-    ]
+    """Computes `arrays` once, and those of one shape in one loop.
+
+    XLA drops barriers before it fuses on the CPU, and gives each result a loop of its own that repeats
+    whatever it needs. A reduction is the exception: it is always stored, and may have many results.
+    """
+    stored = list(arrays)
+    plain = [i for i, array in enumerate(arrays) if not jnp.issubdtype(array.dtype, jax.dtypes.prng_key)]
+    for shape in dict.fromkeys(arrays[i].shape for i in plain):
+        group = {i: lax.broadcast(arrays[i], (2,)) for i in plain if arrays[i].shape == shape}
+        zeros = {i: np.zeros((), array.dtype) for i, array in group.items()}
+        for i, array in lax.reduce(group, zeros, lambda _, last: last, (0,)).items():
+            stored[i] = array
+    return stored
+
+
+def _threefry(first_key: Array, second_key: Array, left: Array, right: Array) -> list[Array]:
+    """JAX's hash, which JAX compiles for the CPU as a loop through memory, written out to stay in registers."""
+    keys = first_key, second_key, first_key ^ second_key ^ np.uint32(0x1BD11BDA)
+    left, right = left + keys[0], right + keys[1]
+    for stage in range(1, 6):
+        for bits in (13, 15, 26, 6) if stage % 2 else (17, 29, 16, 24):
+            left = left + right
+            right = left ^ ((right << np.uint32(bits)) | (right >> np.uint32(32 - bits)))
+        left, right = left + keys[stage % 3], right + keys[(stage + 1) % 3] + np.uint32(stage)
+    return _store(left, right)
 
 
 # XLA hands a plain sum, maximum or minimum of 4,096 numbers or more to a library that is ten times slower
 # on short axes and cannot be part of a kernel. It does not recognize these spellings of them.
-SUBSTITUTES: dict[str, Callable[..., Any]] = {
-    "optimization_barrier": _store,
+_REDUCTIONS = {
+    "reduce_or": functools.partial(_reduce, lax.bitwise_or, 0),
     "reduce_sum": functools.partial(_reduce, lambda a, b: a - (-b), -0.0),
     "reduce_max": functools.partial(_reduce, lambda a, b: lax.select((a > b) | (a != a), a, b), -np.inf),
     "reduce_min": functools.partial(_reduce, lambda a, b: lax.select((a < b) | (a != a), a, b), np.inf),
 }
+
+SUBSTITUTES: dict[str, Callable[..., Any]] = {**_REDUCTIONS, "optimization_barrier": _store, "threefry2x32": _threefry}

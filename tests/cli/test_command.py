@@ -121,3 +121,9 @@ def test_a_long_run_shows_a_bar_at_a_terminal_and_stops_on_interrupt():
         finally:
             process.kill()
             os.close(ours)
+
+
+def test_a_belief_learner_spelled_with_its_parts():
+    spelled = "FictitiousPlay(jl.beliefs.Recursive(0.1), response=Best(ties='uniform'))"
+    report = json.loads(call("play", "prisoners_dilemma", "--learner", spelled, "--rounds", "5", "--json").stdout)
+    assert report["players"][0]["average"]["mean"] == [0, 1]

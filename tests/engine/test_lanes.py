@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.extend.random import threefry2x32_p
 from reference import random_game
 
 import jaxlearn as jl
@@ -41,9 +42,14 @@ FUSED = {
     "scan": lambda x, m, i: lax.scan(lambda c, row: (c + row * x, c.sum()), jnp.zeros(3), m, reverse=True),
     "while": lambda x, m, i: lax.while_loop(lambda c: c[0] < i, lambda c: (c[0] + 1, c[1] + x.sum()), (0, 1.0)),
     "keys": lambda x, m, i: jax.random.normal(jax.random.split(jax.random.fold_in(jax.random.key(0), i + 9))[1], (3,)),
+    "hashes": lambda x, m, i: threefry2x32_p.bind(*(jnp.uint32(7919 * (i + k)) ** 3 for k in (9, 20, 31, 42))),
+    "searches": lambda x, m, i: lax.cond(
+        i > 4, lambda: lax.while_loop(lambda c: c < 9, lambda c: c + 2 + x[0] ** 2, m[0, 0]), x.sum
+    ),
     "barrier": lambda x, m, i: lax.optimization_barrier((x, i, m > 0)),
 }
 UNFUSED = {
+    "slots": lambda x, m, i: lax.dynamic_update_index_in_dim(m, x, i, 0),
     "sorting": lambda x, m, i: (jnp.sort(m, 0), jnp.argsort(x), lax.top_k(x, 2)[0]),
     "linear algebra": lambda x, m, i: jnp.linalg.solve(m.T @ m + jnp.eye(3), x),
     "scatters": lambda x, m, i: (x.at[jnp.array([0, 0, 2])].add(x), x.at[i].mul(2.0), m.cumsum(1), m.prod(0)),
@@ -71,7 +77,8 @@ def test_equals_vmap(name, flags):
     expected = jax.jit(jax.vmap(function, [0 if flag else None for flag in flags]))(*arrays)
     for ours, theirs in zip(tuned(*arrays), jax.tree.leaves(expected), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
+        tolerance = 1e-5 if ours.dtype == np.float32 else 0
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
     if name in FUSED:
         assert "xla_cpu_small_call" in tuned.lower(*arrays).as_text()
 

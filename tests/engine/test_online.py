@@ -50,3 +50,12 @@ def test_passes_on_actions_and_keys():
 def test_bad_updates(arguments, message):
     with pytest.raises(ValueError, match=message):
         jl.online(Reinforcer(1.0), 3).update(*arguments)
+
+
+def test_a_belief_learner_takes_outcomes():
+    utility, learner = ROWS[0], jl.FictitiousPlay(jl.beliefs.Recursive(0.5), jl.responses.Logit(0.2))
+    player = jl.online(learner, 2, utility=utility).update(outcome=2).update(outcome=0)
+    belief = np.array([0.5, 0, 0.25]) + 0.25 / 3
+    np.testing.assert_allclose(player.strategy, reference.softmax(utility @ belief / 0.2), atol=1e-6)
+    with pytest.raises(ValueError, match="give utility= and outcome="):
+        jl.online(learner, 2)

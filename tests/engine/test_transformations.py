@@ -151,3 +151,12 @@ def test_a_network_is_shared_and_trainable():
     ours = eqx.filter_value_and_grad(lambda own: jl.play(jl.Stream(rows), own).payoff[0].mean())
     reference.assert_trees_close(ours(learner), expected(learner))
     assert jl.play(jl.Stream(rows), learner).payoff[0].mean() == pytest.approx(float(expected(learner)[0]), abs=1e-6)
+
+
+@pytest.mark.parametrize("rounds", [0, 1, 26])
+@pytest.mark.parametrize("rate", [0.3, np.zeros(8)], ids=["alone", "in lanes"])
+def test_a_job_that_the_compiler_can_fold_away(rounds, rate):
+    def call():
+        return jl.play(jl.Game([0.0, 1.0]), jl.Hedge(rate), rounds)
+
+    assert_matches(jax.jit(call)(), call())

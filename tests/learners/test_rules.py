@@ -23,6 +23,12 @@ RULES = {
     "regret matching": (jl.RegretMatching, reference.regret_matching()),
     "regret matching+": (lambda: jl.RegretMatching(plus=True), reference.regret_matching(plus=True)),
 }
+BELIEVERS = [
+    jl.FictitiousPlay(),
+    jl.FictitiousPlay(jl.beliefs.Window(5), jl.responses.Smoothed(0.1, jl.responses.Tsallis(0.5))),
+    jl.FictitiousPlay(jl.beliefs.BaseRateNeglect(0.9, estimate="mean"), jl.responses.Logit(0.1)),
+    jl.StickyPlay(jl.beliefs.LimitedMemory(6, 0.5), 0.1, 0.1),
+]
 each_rule = pytest.mark.parametrize(("make", "rule"), RULES.values(), ids=RULES)
 
 
@@ -40,8 +46,14 @@ def test_meets_the_contract(make, rule):
     jl.check_learner(make())
 
 
+@pytest.mark.parametrize("learner", BELIEVERS, ids=lambda learner: " ".join(repr(learner).split()))
+def test_belief_learners_meet_the_contract(learner):
+    jl.check_learner(learner)
+
+
 def test_every_built_in_learner_is_listed():
-    assert {type(make()).__name__ for make, _ in RULES.values()} == set(jl.learners.__all__)
+    learners = [*(make() for make, _ in RULES.values()), *BELIEVERS]
+    assert {type(learner).__name__ for learner in learners} == set(jl.learners.__all__)
 
 
 @pytest.mark.parametrize(
