@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check format bench clean
+.PHONY: demo test check format experiments bench peers clean
 
 demo: $(VENV)/.with-core
 	$(BIN)/python examples/demo.py
@@ -20,12 +20,15 @@ format: $(VENV)/.with-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+# All of them run even if one fails. Files that start with an underscore are their helpers.
+experiments: $(VENV)/.with-experiments
+	@status=0; for script in experiments/[a-z]*.py; do $(BIN)/python $$script || status=1; done; exit $$status
+
 # The peer libraries have no wheels for some platforms, and the benchmark runs without them.
 bench: $(VENV)/.with-bench
 	-@$(MAKE) --no-print-directory peers
 	$(BIN)/python experiments/benchmarks/run.py $(ARGS)
 
-.PHONY: peers
 peers: $(VENV)/.with-peers
 
 clean:
