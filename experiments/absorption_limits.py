@@ -7,7 +7,8 @@ from _report import Report
 import jaxlearn as jl
 
 END = {"end": jl.measures.Absorption()}
-TEMPERATURES = [0.35, 0.25, 0.2, 0.15]
+# Above a third or so, the equilibrium is too noisy to absorb at all.
+TEMPERATURES = [0.3, 0.25, 0.2, 0.15]
 # From the Markov chain of the two memories, solved exactly.
 EXACT = {0.25: 1973, 0.15: 32_904}
 
@@ -39,7 +40,7 @@ trap.set(title="A trap game: the wait grows exponentially", xlabel="1 / temperat
 trap.legend()
 
 learner = jl.StickyPlay(jl.beliefs.LimitedMemory(4, 0.5), 0.25, slack=0.1)
-first = jl.play(jl.games.matching_pennies(), learner, 80, key=keys, measures=END, record=1)
+first = jl.play(jl.games.matching_pennies(), learner, 40, key=keys, measures=END, record=1)
 run = jl.play(jl.games.matching_pennies(), learner, 100_000, resume=first)
 for name, strategies in zip(run.names.players, first.history.strategy, strict=True):
     pennies.step(first.history.round, strategies[0, :, 0], label=name)

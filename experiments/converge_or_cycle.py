@@ -30,7 +30,7 @@ for axes, color, game in zip(
     axes.fill(*CORNERS.T, fill=False, edgecolor="0.4")
     axes.plot(*(path @ CORNERS).T, color=color, linewidth=0.9)
     axes.plot(*(path[0] @ CORNERS), "ko", markersize=4)
-    axes.annotate("start", path[0] @ CORNERS, (4, -10), textcoords="offset points")
+    axes.annotate("start", path[0] @ CORNERS, (5, 2), textcoords="offset points")
     for name, corner, lift in zip(game.names.actions[0], CORNERS, (-13, -13, 4), strict=True):
         axes.annotate(name, corner, (0, lift), textcoords="offset points", ha="center")
     axes.set(title=game.title, aspect="equal", ylim=(-0.08, 0.96))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import eval_jaxpr
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
 from jaxtyping import Array
@@ -34,7 +35,7 @@ def as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
     operands = closed.consts, jax.tree.leaves(arguments)
 
     def call(constants: list[Array], arrays: list[Array]) -> list[Array]:
-        return jax.core.eval_jaxpr(closed.jaxpr, constants, *arrays)
+        return eval_jaxpr(closed.jaxpr, constants, *arrays)
 
     if not _is_emittable(closed.jaxpr):
         return jax.tree.structure(shapes).unflatten(call(*operands))

@@ -16,11 +16,11 @@ _LEAST_PROBABILITY = 1e-18
 def maximize_on_simplex(regularizer: Callable[[Array], Any], payoffs: Float[Array, " actions"]) -> Array:
     """Returns the `p` that maximizes `<p, payoffs> + regularizer(p)`, or NaN if the search does not settle."""
     arrays, rest = eqx.partition((regularizer, payoffs), eqx.is_array)
-    fixed = eqx.combine(jax.lax.stop_gradient(arrays), rest)
+    fixed_regularizer, fixed_payoffs = eqx.combine(jax.lax.stop_gradient(arrays), rest)
 
     def improve(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         strategy, _, steps = search
-        change = _relative_change(*fixed, strategy)
+        change = _relative_change(fixed_regularizer, fixed_payoffs, strategy)
         small = (strategy * change**2 < jnp.finfo(change.dtype).eps) & (change < 0.01)
         return _apply(strategy, change), small.all(), steps + 1
 

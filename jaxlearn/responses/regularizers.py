@@ -8,7 +8,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from jaxlearn.core.fields import field
 from jaxlearn.responses.newton import maximize_on_simplex
@@ -80,7 +80,7 @@ def as_regularizer(value: Any) -> Regularizer:
     return FromFunction(value)
 
 
-def _inverse_power(gaps: Array, power: ArrayLike) -> Array:
+def _inverse_power(gaps: Array, power: Array | float) -> Array:
     """Returns `(1 + shift + gaps) ** -power`, with the shift that makes it sum to 1."""
     gaps = jnp.minimum(gaps, _WIDEST_GAP)
 
