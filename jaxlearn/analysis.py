@@ -1,15 +1,18 @@
-"""Properties of games, for a whole batch at once."""
+"""Properties of games and of play, for a whole batch at once."""
 
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
+from jaxlearn.core.broadcasting import broadcasting
 from jaxlearn.core.values import as_array, require
 from jaxlearn.environments.game import Game
+from jaxlearn.learners.internal_hedge import log_invariant_measure
 
-__all__ = ["strict_equilibria"]
+__all__ = ["coarse_correlated_gap", "correlated_gap", "invariant_measure", "strict_equilibria"]
 
 
 def strict_equilibria(game: Game, margin: Any = 0.0) -> Bool[Array, "..."]:
@@ -42,3 +45,61 @@ def strict_equilibria(game: Game, margin: Any = 0.0) -> Bool[Array, "..."]:
 
     verdicts = [holds(payoffs, player - players) for player, payoffs in enumerate(game.payoffs)]
     return functools.reduce(jnp.logical_and, jnp.broadcast_arrays(*verdicts))
+
+
+def correlated_gap(game: Game, joint: Any) -> Float[Array, "*batch"]:
+    """The most that any player gains by always playing one action in place of another, under `joint`.
+
+    It is 0 exactly at the correlated equilibria. `joint` has shape `(*batch, K_0, ..., K_n-1)`, as `JointPlay` gives.
+    """
+    return functools.reduce(jnp.maximum, (gains.max((-2, -1)) for gains in _swap_gains(game, joint)))
+
+
+def coarse_correlated_gap(game: Game, joint: Any) -> Float[Array, "*batch"]:
+    """The most that any player gains by playing one action throughout, or 0 if none gains.
+
+    It is 0 exactly at the coarse correlated equilibria.
+    """
+    gaps = (gains.sum(-2).max(-1, initial=0) for gains in _swap_gains(game, joint))
+    return functools.reduce(jnp.maximum, gaps)
+
+
+def invariant_measure(matrix: Any) -> Float[Array, "*batch K"]:
+    """Sorin's ψ: the stationary law of the chain that jumps from `k` to `l` at the rate `exp(matrix[k, l])`.
+
+    It stays accurate and differentiable when entries differ by hundreds.
+
+        >>> [round(float(p), 4) for p in jl.analysis.invariant_measure([[0, 500], [500 + math.log(3), 0]])]
+        [0.75, 0.25]
+    """
+    matrix = as_array(matrix, "matrix")
+    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or not matrix.shape[-1]:
+        raise ValueError(f"matrix must have shape (*batch, K, K), got {matrix.shape}")
+    return _invariant_measures(matrix)
+
+
+_invariant_measures = jax.jit(
+    jnp.vectorize(lambda own: jax.nn.softmax(log_invariant_measure(own)), signature="(k,k)->(k)")
+)
+
+
+@broadcasting
+def _swap_gains(game: Game, joint: Any) -> list[Array]:
+    """For each player, the gain from playing action `l` whenever `joint` calls for `k`, at `[..., k, l]`."""
+    require(game, Game, "game", "a jl.Game")
+    joint, players = as_array(joint, "joint", "nonnegative"), len(game.actions)
+    if joint.shape[-players:] != game.actions:
+        raise ValueError(f"joint must end in the game's shape {game.actions}, got {joint.shape}")
+    as_array(joint.reshape(*joint.shape[:-players], -1), "joint", "simplex")
+
+    def own_action_first(array: Array, player: int) -> Array:
+        return jnp.moveaxis(array, player - players, -players).reshape(
+            *array.shape[:-players], game.actions[player], -1
+        )
+
+    gains = []
+    for player, payoffs in enumerate(game.payoffs):
+        utility = own_action_first(payoffs, player)
+        earned = jnp.matmul(own_action_first(joint, player), (utility - utility[..., :1, :]).mT, precision="highest")
+        gains.append(earned - jnp.diagonal(earned, axis1=-2, axis2=-1)[..., None])
+    return gains

@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from jaxlearn.beliefs import Beliefs
 from jaxlearn.core import fields
-from jaxlearn.core.learner import Learner
+from jaxlearn.core.learner import Learner, Setting
 from jaxlearn.core.values import as_count, float_dtype, require
 from jaxlearn.engine.play import play
 from jaxlearn.engine.run import Run, RunFailed
@@ -83,6 +83,10 @@ def _runs(trial: _Trial) -> None:
 
 def _stays_on_the_simplex(trial: _Trial) -> None:
     for scale in (1, 1000):
+        try:
+            trial.learner.validate(Setting(trial.utility.shape[1], scale * trial.utility))
+        except ValueError:
+            continue  # It refuses such payoffs, as a bandit learner does.
         try:
             run = trial.play(trial.learner, scale * trial.utility, trial.keys)
         except RunFailed as error:

@@ -50,6 +50,37 @@ def regret_matching(plus=False):
     return rule
 
 
+def invariant_measure(matrix):
+    rates = np.exp(matrix) * (1 - np.eye(len(matrix)))
+    system = np.vstack([rates.T - np.diag(rates.sum(1)), np.ones(len(matrix))])
+    return np.linalg.lstsq(system, np.eye(len(matrix) + 1)[-1])[0]
+
+
+def internal_hedge(rate):
+    return lambda seen, played: invariant_measure(rate * (played.T @ seen - (played * seen).sum(0)[:, None]))
+
+
+def potential(gradient):
+    def rule(seen, played):
+        weights = gradient(seen.sum(0) - (seen * played).sum())
+        return weights / weights.sum() if weights.any() else np.full(len(weights), 1 / len(weights))
+
+    return rule
+
+
+def restarting(rule_for):
+    """`rule_for` takes the length of a block."""
+
+    def rule(seen, played):
+        began = 0
+        for length in (4**phase for phase in itertools.count() for _ in range(4 * 2**phase)):
+            if len(seen) < began + length:
+                return rule_for(length)(seen[began:], played[began:])
+            began += length
+
+    return rule
+
+
 def payoff_vector(payoffs, player, mixtures):
     vector = np.zeros(payoffs.shape[player])
     for profile in itertools.product(*map(range, payoffs.shape)):
@@ -100,8 +131,9 @@ def assert_matches(run, expected, index=(), tolerance=2e-6):
     """Compares the four fields of `run`, at `index` of its batch, with those of `expected`."""
     for field in FIELDS:
         for ours, theirs in zip(getattr(run, field), getattr(expected, field), strict=True):
-            assert np.shape(ours[index]) == np.shape(theirs), field
-            np.testing.assert_allclose(ours[index], theirs, atol=tolerance, rtol=0, err_msg=field)
+            ours = np.asarray(ours)[index]
+            assert np.shape(ours) == np.shape(theirs), field
+            np.testing.assert_allclose(ours, theirs, atol=tolerance, rtol=0, err_msg=field)
 
 
 def assert_trees_close(ours, theirs, tolerance=2e-6):
@@ -112,11 +144,12 @@ def assert_trees_close(ours, theirs, tolerance=2e-6):
 
 
 def random_game(actions, batch=(), seed=0):
-    return jl.games.random(jax.random.key(seed), actions, batch)
+    shape = (len(actions), *np.atleast_1d(batch).astype(int), *actions)
+    return jl.Game(*np.random.default_rng(seed).uniform(size=shape))
 
 
 def member(game, index):
-    return jl.Game(*(array[index] for array in game.payoffs))
+    return jl.Game(*(np.asarray(array)[index] for array in game.payoffs))
 
 
 class Cautious(jl.Learner):

@@ -1,5 +1,6 @@
 import itertools
 
+import jax
 import numpy as np
 
 import jaxlearn as jl
@@ -23,3 +24,32 @@ def test_strict_equilibria_equal_a_search():
 def test_one_action_players_and_a_margin_met_but_for_rounding():
     game = jl.Game([[0.7], [0.6]], [[0], [0]])
     assert jl.analysis.strict_equilibria(game, [0.1, 0.1001])[..., 0].tolist() == [[True, False], [False, False]]
+
+
+A1 = [[0, 1, -1], [0.5, 0, 2], [-2, 0.25, 0]]
+A2 = [[0, 300, -400, -401], [299, 0, -402, -400], [-400, -403, 0, 100], [-401, -399, 102, 0]]
+
+
+def test_the_invariant_measure_and_its_derivative(float64):
+    measure, slope = jax.jvp(jl.analysis.invariant_measure, (np.array(A1),), (np.outer(*np.eye(3)[:2]),))
+    np.testing.assert_allclose(measure, [0.1074651012245, 0.1393320485707, 0.7532028502048], atol=1e-12)
+    np.testing.assert_allclose(slope, [-0.08278732489341, 0.01679766450682, 0.06598966038659], atol=1e-12)
+    expected = [0.1395815371639, 0.379421956061, 0.4236603176851, 0.05733618909003]
+    np.testing.assert_allclose(jl.analysis.invariant_measure(A2), expected, atol=1e-12)
+    with jax.enable_x64(False):
+        np.testing.assert_allclose(jl.analysis.invariant_measure(A2), expected, atol=5e-5)
+        assert np.isfinite(jax.jacrev(jl.analysis.invariant_measure)(np.float32(A2))).all()
+
+
+def test_the_invariant_measure_is_lipschitz():
+    generator = np.random.default_rng(0)
+    matrices, nudges = 3 * generator.normal(size=(20_000, 3, 3)), 0.01 * generator.choice([-1, 1], (20_000, 3, 3))
+    moved = abs(jl.analysis.invariant_measure(matrices + nudges) - jl.analysis.invariant_measure(matrices)).max()
+    assert 0.8 < moved / (0.01 * jl.bounds.invariant_measure_lipschitz(3)) <= 1
+
+
+def test_a_coarse_equilibrium_that_is_not_correlated():
+    # On a tie both could win by switching, but no single action beats a tie on average.
+    game, ties = jl.games.rock_paper_scissors(), np.eye(3) / 3
+    assert jl.analysis.coarse_correlated_gap(game, ties) < 1e-7
+    np.testing.assert_allclose(jl.analysis.correlated_gap(game, [ties, np.full((3, 3), 1 / 9)]), [1 / 3, 0], atol=1e-7)

@@ -24,7 +24,7 @@ from peers import PEERS
 import jaxlearn as jl
 
 REPEATS = 5
-RATE, TEMPERATURE, RECENCY, DECAY = 0.1, 0.1, 0.05, 0.99
+RATE, TEMPERATURE, RECENCY, DECAY, EXPLORATION = 0.1, 0.1, 0.05, 0.99, 0.1
 
 
 class Cautious(jl.Learner):
@@ -68,6 +68,8 @@ JOBS = [
     Job("Recursive beliefs, sampled", 3, 4096, 2000, 3),
     Job("Memory of 21, sampled", 3, 4096, 1000, 2, against=("numba",), memory=21),
     Job("Memory of 999, sampled", 3, 4096, 500, 1, against=("numba",), memory=999),
+    Job("Exp3, sampled", 3, 4096, 2000, 2),
+    Job("InternalHedge", 3, 4096, 1000, 2),
     Job("Own learner", 3, 4096, 2000, 5),
     Job("Hedge", 3, 4096, 2000, 4, in_jit=True, against=("JAX",)),
     Job("Own learner", 3, 4096, 2000, 4, in_jit=True, against=("JAX",)),
@@ -85,6 +87,14 @@ def contenders(job):
             plain_jax.smooth_fictitious_play, *on_device, TEMPERATURE, RECENCY, key=key, believe=True
         )
         in_numba = functools.partial(plain_numba.fictitious_play, *on_host, TEMPERATURE, RECENCY, size=job.memory)
+    elif "Exp3" in job.rule:
+        learner, key = jl.Exp3(EXPLORATION), jax.random.key(1)
+        in_jax = functools.partial(plain_jax.exp3, *on_device, EXPLORATION, key=key)
+        in_numba = functools.partial(plain_numba.exp3, *on_host, EXPLORATION)
+    elif job.rule == "InternalHedge":
+        learner = jl.InternalHedge(RATE)
+        in_jax = functools.partial(plain_jax.internal_hedge, *on_device, RATE)
+        in_numba = functools.partial(plain_numba.internal_hedge, *on_host, RATE)
     elif "sampled" in job.rule:
         learner, key = jl.SmoothFictitiousPlay(TEMPERATURE, RECENCY), jax.random.key(1)
         in_jax = functools.partial(plain_jax.smooth_fictitious_play, *on_device, TEMPERATURE, RECENCY, key=key)
@@ -124,17 +134,47 @@ def seconds(call, *arguments):
     return time.perf_counter() - began
 
 
-def race(job):
-    calls = contenders(job)
-    first = {name: seconds(call, job.rounds) for name, call in calls.items()}
-    check_agreement(job, calls)
+def take_turns(calls, *arguments):
+    """Returns each contender's median time."""
     times = {name: [] for name in calls}
     for _ in range(REPEATS):
         for name, call in calls.items():
             # Idle workers of the last contender spin for a moment, and would take a core from the next.
             time.sleep(0.05)
-            times[name].append(seconds(call, job.rounds))
-    speed = {name: job.games * job.rounds / statistics.median(own) / 1e6 for name, own in times.items()}
+            times[name].append(seconds(call, *arguments))
+    return {name: statistics.median(own) for name, own in times.items()}
+
+
+def race_flow(duration=50.0, tolerance=1e-5):
+    games = jl.games.random(jax.random.key(0), (3, 3), 4096)
+
+    def ours():
+        run = jl.flow(games, jl.Hedge(1.0), duration, rtol=tolerance, atol=tolerance, progress=False)
+        return run.strategy, run.average, run.payoff, run.regret
+
+    calls = {"jl.flow": ours, "vmap of diffeqsolve": lambda: plain_jax.replicator(*games.payoffs, duration, tolerance)}
+    first, times = {name: seconds(call) for name, call in calls.items()}, take_turns(calls)
+    with jax.enable_x64(True):
+        exact = jax.device_get(plain_jax.replicator(*(np.float64(x) for x in games.payoffs), duration, 1e-11))
+    print(
+        "\n| Replicator, 4,096 of 3×3 to time 50 | Time, ms | Ratio | Target | Median error | Largest error | First call, s |"
+    )
+    print("|---|--:|--:|---|--:|--:|--:|")
+    for (name, call), target in zip(calls.items(), ("3×, no worse error", ""), strict=True):
+        pairs = zip(jax.tree.leaves(call()), jax.tree.leaves(exact), strict=True)
+        errors = np.max([abs(np.asarray(own) - true).reshape(4096, -1).max(1) for own, true in pairs], 0)
+        ratio = times["vmap of diffeqsolve"] / times[name]
+        print(
+            f"| {name} | {1e3 * times[name]:.0f} | {ratio:.1f}× | {target} | {np.median(errors):.1e} | {errors.max():.1e} | {first[name]:.1f} |"
+        )
+
+
+def race(job):
+    calls = contenders(job)
+    first = {name: seconds(call, job.rounds) for name, call in calls.items()}
+    check_agreement(job, calls)
+    times = take_turns(calls, job.rounds)
+    speed = {name: job.games * job.rounds / own / 1e6 for name, own in times.items()}
     ratio = speed["jaxlearn"] / max(speed[name] for name in job.against)
     target = f"{job.target}×{' JAX' * (job.against == ('JAX',))}{' MISSED' * (ratio < job.target)}"
     speeds = " | ".join(f"{speed[name]:.3g}" if name in speed else "" for name in ("jaxlearn", "JAX", "numba"))
@@ -180,6 +220,8 @@ def main(wanted=""):
             race(job)
     if wanted in "Memory":
         time_memory_sizes()
+    if wanted in "Replicator":
+        race_flow()
     if not wanted:
         time_peers()
 

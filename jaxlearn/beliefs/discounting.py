@@ -32,9 +32,12 @@ class Discounting(Beliefs):
         counts = jnp.where(state.value < 0, 0, state.value)
         return counts / jnp.sum(counts)
 
-    def update(self, state: Sum, feedback: Feedback) -> Sum:
+    def drift(self, state: Sum, feedback: Feedback) -> Float[Array, " outcomes"]:
         decay, gain = self.decay_and_gain()
-        return state.discount_and_add(decay, gain * feedback.outcome)
+        return gain * feedback.outcome - decay * state.value
+
+    def update(self, state: Sum, feedback: Feedback) -> Sum:
+        return state.add(self.drift(state, feedback))
 
 
 class Empirical(Discounting):

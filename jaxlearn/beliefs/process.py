@@ -27,6 +27,10 @@ class Beliefs(eqx.Module):
     def update(self, state: Any, feedback: Feedback) -> Any:
         """Returns the state after `feedback.outcome`."""
 
+    def drift(self, state: Any, feedback: Feedback) -> Any:
+        """Returns the rate of change of `state`, for `flow`."""
+        raise TypeError(f"{type(self).__name__} beliefs have no continuous form")
+
 
 def begin_beliefs(process: Beliefs, problem: Problem) -> Any:
     """Returns the first state of a learner's beliefs, which start at the other players' starts."""

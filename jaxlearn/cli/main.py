@@ -29,6 +29,7 @@ _PARTS = {
     for heading, module in {
         "Beliefs": jl.beliefs,
         "Responses and regularizers": jl.responses,
+        "Potentials": jl.potentials,
         "Schedules": jl.schedules,
     }.items()
 }
@@ -106,7 +107,7 @@ def _game(spelled: str) -> jl.Game:
 
 def _learner(spelled: str) -> jl.Learner:
     parts = {name: part for group in _PARTS.values() for name, part in group.items()}
-    learner = build(spelled, _LEARNERS, parts, "learner")
+    learner = build(spelled, _LEARNERS, parts | _LEARNERS, "learner")
     if shape := Batch.of(learner).shape:
         raise ValueError(f"{spelled:.60} spells {math.prod(shape)} learners: give each hyperparameter one value")
     return learner

@@ -65,7 +65,15 @@ def _call(node: ast.expr, catalog: Catalog, nested: Catalog, what: str) -> Any:
 
 def _is_ours(node: ast.expr) -> bool:
     node = node.value if isinstance(node, ast.Attribute) else node
-    return isinstance(node, ast.Name) and node.id in ("jl", "jaxlearn", "beliefs", "games", "responses", "schedules")
+    return isinstance(node, ast.Name) and node.id in (
+        "jl",
+        "jaxlearn",
+        "beliefs",
+        "games",
+        "potentials",
+        "responses",
+        "schedules",
+    )
 
 
 def _value(node: ast.expr, catalog: Catalog) -> Any:

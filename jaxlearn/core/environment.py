@@ -30,8 +30,9 @@ class Moves(eqx.Module):
         strategies: Each player's mixed strategy.
         actions: Each player's drawn action, or `None` in expected play.
         round: The number of the round, from 1.
-        step: How many rounds this call to `play` has played before this one.
+        step: How many rounds this call has played before this one; in `flow`, the row of a stream.
         uniform: In sampled play, a number in [0, 1) that is the environment's own.
+        time: The time, in `flow`.
     """
 
     strategies: tuple[Float[Array, " _actions"], ...]
@@ -40,6 +41,7 @@ class Moves(eqx.Module):
     step: Int[Array, ""]
     uniform: Float[Array, ""] | None = None
     _key: PRNGKeyArray | None = None
+    time: Float[Array, ""] | None = None
 
     @property
     def key(self) -> PRNGKeyArray:
@@ -90,6 +92,20 @@ class Environment(eqx.Module):
 
     def outcome_of(self, player: int, strategies: Sequence[Array]) -> Float[Array, " outcomes"] | None:
         """The distribution of the player's outcome, where the players' `strategies` determine it."""
+        return None
+
+    def payoffs_of(self, player: int) -> Array | None:
+        """An array that holds every payoff that the player can get, in any member of the batch, if one is known."""
+        return None
+
+    @property
+    def can_flow(self) -> bool:
+        """Whether `flow` can run it, which needs it to have no state."""
+        return type(self).update is Environment.update
+
+    @property
+    def jumps(self) -> Array | None:
+        """The times at which payoffs jump, which `flow` must not integrate across."""
         return None
 
     @property

@@ -1,22 +1,21 @@
 """The learner protocol: what a rule must define, and what it gets to see."""
 
 import abc
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Real
 
+from jaxlearn.core.sums import move
 from jaxlearn.core.values import is_traced
 
 T = TypeVar("T")
 
 NO_KEY = "it needs randomness, and none was given: pass key=jax.random.key(seed)"
-NO_ACTION = (
-    "no action was drawn: pass key=jax.random.key(seed) to play and leave sample on, or action= to an online update"
-)
+NO_ACTION = "no action was drawn: pass key=jax.random.key(seed) and leave sample on, or action= to an online update"
 NO_OUTCOMES = (
     "this setting shows only payoff vectors: use a Game or Stream.from_outcomes(utility, outcomes), "
     "or give utility= and outcome= to an online learner"
@@ -60,6 +59,10 @@ class Problem(eqx.Module):
         """A key of its own."""
         return available(self._key, "problem.key", NO_KEY)
 
+    def with_only(self, start: Array | None) -> "Problem":
+        """The problem of a wrapped learner that is to begin at `start`, and is shown no outcomes."""
+        return Problem(self.actions, start, None, self._key)
+
 
 class Feedback(eqx.Module):
     """What a learner sees after a round. What it does not read is never computed.
@@ -67,16 +70,17 @@ class Feedback(eqx.Module):
     Attributes:
         payoffs: What each of its actions would have earned.
         strategy: The mixed strategy that it played.
-        round: The number of the round, from 1.
+        round: The number of the round, from 1. In `flow` it is the time plus 1.
     """
 
     payoffs: Float[Array, " actions"]
     strategy: Float[Array, " actions"]
-    round: Int[Array, ""]
+    round: Real[Array, ""]
     _action: Int[Array, ""] | None = None
     _outcome: Float[Array, " outcomes"] | None = None
     _key: PRNGKeyArray | None = None
     _utility: Float[Array, "actions outcomes"] | None = None
+    _chance: Float[Array, ""] | None = None
 
     @property
     def action(self) -> Int[Array, ""]:
@@ -99,15 +103,56 @@ class Feedback(eqx.Module):
         return available(self._utility, "feedback.utility", NO_OUTCOMES)
 
     @property
+    def chance(self) -> Float[Array, ""]:
+        """The probability that `action` had when it was drawn. In `flow`, `strategy` has since moved on."""
+        return self.strategy[self.action] if self._chance is None else self._chance
+
+    @property
+    def continuous(self) -> bool:
+        """Whether this is an instant of `flow`."""
+        return jnp.issubdtype(self.round.dtype, jnp.floating)
+
+    @property
     def centered(self) -> Float[Array, " actions"]:
-        """`payoffs` less their maximum, so that a common offset cannot swamp their differences."""
-        return self.payoffs - jax.lax.stop_gradient(jnp.max(self.payoffs))
+        """`payoffs` less a common amount, so that an offset cannot swamp their differences.
+
+        That is their maximum, which costs no rounding, or in `flow` their mean, which has no kinks.
+        """
+        return self.regrets if self.continuous else self.payoffs - jnp.max(self.payoffs)
 
     @property
     def regrets(self) -> Float[Array, " actions"]:
         """`payoffs - <strategy, payoffs>`, accurate even where it is far smaller than the payoffs."""
-        centered = self.centered
-        return centered - jnp.sum(self.strategy * centered)
+        below_best = self.payoffs - jnp.max(self.payoffs)
+        return below_best - jnp.sum(self.strategy * below_best)
+
+    @property
+    def swap_regrets(self) -> Float[Array, "actions actions"]:
+        """Entry `(k, l)` is `strategy[k] · (payoffs[l] - payoffs[k])`: the gain from playing `l` in place of `k`."""
+        return self.strategy[:, None] * (self.payoffs[None, :] - self.payoffs[:, None])
+
+    def as_problem(self, start: Array | None, outcome_start: Array | None) -> Problem:
+        """The problem of a learner that starts afresh after this round."""
+        return Problem(len(self.payoffs), start, self._utility, self._key, outcome_start)
+
+    def with_only(self, payoffs: Array, strategy: Array) -> "Feedback":
+        """The feedback of a wrapped learner that played `strategy`, and is shown `payoffs` and no outcome."""
+        return Feedback(payoffs, strategy, self.round, self._action, None, self._key)
+
+
+class Setting(NamedTuple):
+    """What can be checked about a player's task beforehand. The arrays are `None` if absent or traced.
+
+    Attributes:
+        payoffs: An array that holds every payoff that the player can get.
+        start: Its first strategies.
+        continuous: Whether time is continuous.
+    """
+
+    actions: int
+    payoffs: Array | None = None
+    start: Array | None = None
+    continuous: bool = False
 
 
 class Learner(eqx.Module):
@@ -124,9 +169,25 @@ class Learner(eqx.Module):
     def strategy(self, state: Any) -> Float[Array, " actions"]:
         """Returns the mixed strategy to play from `state`."""
 
-    @abc.abstractmethod
     def update(self, state: Any, feedback: Feedback) -> Any:
-        """Returns the next state, with the structure, shapes and dtypes of `state`."""
+        """Returns the next state, with the structure, shapes and dtypes of `state`: by default, `state + drift`."""
+        if type(self).drift is Learner.drift:
+            raise TypeError(f"{type(self).__name__} must define update or drift")
+        return self.refresh(move(state, self.drift(state, feedback)), feedback.round + 1, feedback._utility)
+
+    def drift(self, state: Any, feedback: Feedback) -> Any:
+        """Returns the rate of change of `state`, for `flow`. One unit of time is one round.
+
+        It has the structure of `state`, with a plain array for a `Sum`, and `None` for what does not move.
+        """
+        raise TypeError(f"{type(self).__name__} has no continuous form: flow needs a learner that defines drift")
+
+    def refresh(self, state: Any, round: Array, utility: Array | None) -> Any:
+        """Recomputes, after a drift, any part of `state` that follows from the rest or from the coming round."""
+        return state
+
+    def validate(self, setting: Setting) -> None:
+        """Raises if the learner cannot work in `setting`. It runs before compiling, and sees the whole batch."""
 
     def __repr__(self) -> str:
         def spell(leaf: Any) -> Any:

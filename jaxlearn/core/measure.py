@@ -43,12 +43,16 @@ class Measure(eqx.Module):
     def update(self, state: Any, round: Round) -> Any:
         """Returns the state with `round` folded in."""
 
+    def drift(self, state: Any, round: Round) -> Any:
+        """Returns the rate of change of `state`, for `flow`, in the form of a learner's drift."""
+        raise TypeError(f"{type(self).__name__} has no continuous form: flow needs a measure that defines drift")
+
     def settle(self, state: Any) -> Any:
         """Does work that can wait: it runs at least every 64 rounds, and before each `result`."""
         return state
 
     def result(self, state: Any, rounds: Int[Array, ""]) -> Any:
-        """Returns the statistic after `rounds` rounds: any pytree of arrays."""
+        """Returns the statistic after `rounds` rounds, or units of time: any pytree of arrays."""
         return state
 
 
@@ -70,11 +74,14 @@ class Mean(Measure):
         recent, totals = state
         return jax.tree.map(lambda old, new: old + jnp.asarray(new, old.dtype), recent, self.value(round)), totals
 
+    def drift(self, state: Any, round: Round) -> Any:
+        return None, self.value(round)
+
     def settle(self, state: Any) -> Any:
         recent, totals = state
         totals = jax.tree.map(lambda part, total: total.add(part), recent, totals)
         return jax.tree.map(jnp.zeros_like, recent), totals
 
     def result(self, state: Any, rounds: Int[Array, ""]) -> Any:
-        count = jnp.maximum(rounds, 1).astype(float_dtype())
+        count = jnp.where(rounds > 0, rounds, 1).astype(float_dtype())
         return jax.tree.map(lambda _, total: total.value / count, *state)

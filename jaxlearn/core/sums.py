@@ -1,5 +1,7 @@
 """Running sums that stay accurate in float32."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -34,3 +36,12 @@ class Sum(eqx.Module):
     def discount_and_add(self, decay: ArrayLike, term: ArrayLike) -> "Sum":
         """Returns `(1 - decay) · sum + term`, without forming `1 - decay`, which float32 gets wrong near 1."""
         return self.add(term - decay * self.value)
+
+
+def move(state: Any, change: Any) -> Any:
+    """Adds `change` to `state`. It has `None` where nothing moves, and a plain array for a `Sum`."""
+
+    def add(part: Any, old: Any) -> Any:
+        return old if part is None else old.add(part) if isinstance(old, Sum) else old + part
+
+    return jax.tree.map(add, change, state, is_leaf=lambda node: node is None)

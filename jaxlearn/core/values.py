@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -56,6 +57,11 @@ def float_dtype() -> np.dtype:
 def is_traced(tree: Any) -> bool:
     """Whether any value in `tree` is unknown until a JAX transformation runs."""
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def concrete(array: Array | None) -> Array | None:
+    """Returns `array` if its values are known, and otherwise `None`."""
+    return None if is_traced(array) else array
 
 
 def constant(value: np.ndarray | np.generic) -> Array:
@@ -129,6 +135,15 @@ def require(value: Any, kind: type, name: str, expected: str) -> None:
         raise TypeError(f"{name} is the class {value.__name__}: call it, as in {value.__name__}(...)")
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be {expected}, got {type(value).__name__}")
+
+
+def as_module(value: Any, kind: type, wrap: Callable[[Any], Any], name: str, argument: str) -> Any:
+    """Returns `value` if it is a `kind`, and wraps it as one if it is a plain function."""
+    if isinstance(value, kind):
+        return value
+    if isinstance(value, type | eqx.Module) or not callable(value):
+        raise TypeError(f"{name} must be a function of {argument}, or a {kind.__name__} object, got {value!r:.60}")
+    return wrap(value)
 
 
 def require_choice(value: Any, choices: tuple[str, ...], name: str) -> None:

@@ -9,40 +9,47 @@ from jaxtyping import Array
 
 from jaxlearn.core.draws import as_key
 from jaxlearn.core.environment import Environment
-from jaxlearn.core.learner import Learner
+from jaxlearn.core.learner import Learner, Setting
 from jaxlearn.core.measure import Measure
-from jaxlearn.core.values import LARGEST_COUNT, as_array, as_count, constant, is_traced, require, require_choice
+from jaxlearn.core.values import (
+    LARGEST_COUNT,
+    as_array,
+    as_count,
+    concrete,
+    constant,
+    float_dtype,
+    is_traced,
+    require,
+)
 from jaxlearn.engine.job import Carry, Job
 from jaxlearn.engine.packing import thaw
 from jaxlearn.engine.run import Run
 
 
-def make_job(
-    environment: Any, learners: Any, key: Any, start: Any, measures: Any, resume: Any, sample: Any, order: Any
-) -> Job:
-    """Returns the job for these arguments. What they leave out comes from `resume`, if there is one."""
+def job_fields(
+    environment: Any, learners: Any, key: Any, start: Any, measures: Any, resume: Any, sample: Any, continuous: bool
+) -> dict[str, Any]:
+    """Returns the fields of a `Job`. What the arguments leave out comes from `resume`, if there is one."""
     require(environment, Environment, "environment", "a jl.Game, a jl.Stream or another jl.Environment")
     learners = _as_learners(learners, len(environment.actions))
-    if order is not None:
-        require_choice(order, ("simultaneous", "alternating"), "order")
     if sample is not None:
         require(sample, bool, "sample", "True or False")
     key = None if key is None else jax.random.key_data(as_key(key))
     measures = None if measures is None else _as_measures(measures)
-    alternating = order == "alternating"
-    played, carry, rank = constant(np.int32(0)), None, 0
+    played, carry, rank = constant(np.zeros((), float_dtype() if continuous else np.int32)), None, 0
 
     if resume is not None:
         require(resume, Run, "resume", "a Run from an earlier call")
         if start is not None:
             raise ValueError("start= cannot be given with resume=: a resumed run goes on from its own state")
+        if resume.continuous != continuous:
+            raise ValueError("resume= is a run of the other verb: play and flow cannot resume each other")
         earlier = resume.continuation
         measures = thaw(earlier.measures) if measures is None else measures
         _check_same_setting(earlier.setting, describe_setting(environment, learners, measures))
         if sample is None and earlier.key is not None:
             sample = earlier.sample
         key = earlier.key if key is None else key
-        alternating = earlier.alternating if order is None else alternating
         played, rank = resume.round, np.ndim(resume.ok)
         carry = Carry(resume.state, earlier.environment, earlier.tallies)
         if np.ndim(played):
@@ -50,18 +57,21 @@ def make_job(
 
     if sample and key is None:
         raise ValueError("sample=True needs a key: pass key=jax.random.key(seed)")
-    return Job(
-        environment=environment.unnamed(),
-        learners=learners,
-        measures=measures or {},
-        start=None if start is None else _as_starts(start, environment.actions),
-        key=key,
-        played=played,
-        resume=carry,
-        resume_rank=rank,
-        sample=key is not None and sample is not False,
-        alternating=alternating,
-    )
+    starts = None if start is None else _as_starts(start, environment.actions)
+    for player, (learner, actions) in enumerate(zip(learners, environment.actions, strict=True)):
+        own = None if starts is None else concrete(starts[player])
+        learner.validate(Setting(actions, concrete(environment.payoffs_of(player)), own, continuous))
+    return {
+        "environment": environment.unnamed(),
+        "learners": learners,
+        "measures": measures or {},
+        "start": starts,
+        "key": key,
+        "played": played,
+        "resume": carry,
+        "resume_rank": rank,
+        "sample": key is not None and sample is not False,
+    }
 
 
 def count_rounds(rounds: Any, job: Job) -> int:

@@ -4,14 +4,16 @@ Each function returns the equation's outputs with lanes, or `None` to leave the 
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxlearn.engine.graph import Value
+from jaxlearn.core.graph import Value
 
 if TYPE_CHECKING:
     from jaxlearn.engine.lanes import Lanes
@@ -53,7 +55,21 @@ def _while(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array
         carry = list(map(functools.partial(_select, running), carry, after))
         return with_test(lanes.substitutes.get("optimization_barrier", lambda *arrays: list(arrays))(*carry))
 
-    return lax.while_loop(lambda state: _any(lanes, state[0]), step, with_test(lanes.arrays(inputs[end:])))[1]
+    loop = functools.partial(_bounded_while, lanes.loop_bound) if lanes.loop_bound else lax.while_loop
+    return loop(lambda state: _any(lanes, state[0]), step, with_test(lanes.arrays(inputs[end:])))[1]
+
+
+def _bounded_while(bound: int, goes_on: Callable[[Any], Array], step: Callable[[Any], Any], state: Any) -> Any:
+    """Three nested loops of fixed length, each of which skips its rest, and is replayed in reverse mode."""
+
+    def repeated(body: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        @functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
+        def guarded(state: Any, _: None) -> tuple[Any, None]:
+            return lax.cond(goes_on(state), body, lambda state: state, state), None
+
+        return lambda state: lax.scan(guarded, state, length=math.ceil(bound ** (1 / 3)))[0]
+
+    return repeated(repeated(repeated(step)))(state)
 
 
 def _scan(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array]:

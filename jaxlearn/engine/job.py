@@ -1,6 +1,6 @@
-"""The rules of play, for one run: how it begins, what a round does and what it reports."""
+"""What the verbs have in common, for one run: how it begins, what players see and what it reports."""
 
-import dataclasses
+import abc
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,14 +9,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxlearn.core.draws import Dice, pick
+from jaxlearn.core.draws import Dice
 from jaxlearn.core.environment import Environment, Moves
 from jaxlearn.core.fields import Declaration, check_sizes, declare
 from jaxlearn.core.learner import Feedback, Learner, Problem
 from jaxlearn.core.measure import Measure, Round
+from jaxlearn.core.states import begin_learner, first_state, next_state, strategy_of
 from jaxlearn.core.values import float_dtype
-from jaxlearn.engine.graph import depends_on
-from jaxlearn.engine.states import first_state, next_state, strategy_of
 from jaxlearn.measures import Average, Payoff, Regret
 
 _STANDARD = (Average(), Payoff(), Regret())
@@ -38,10 +37,10 @@ class Report(NamedTuple):
 
 
 class Job(eqx.Module):
-    """The arguments of a call to `play`. The methods see one member of the batch.
+    """The arguments of a call to a verb. The methods see one member of the batch.
 
     Attributes:
-        played: The rounds played by earlier calls.
+        played: The rounds, or the time, played by earlier calls.
         key: The data of the run's key.
         resume: Where the earlier calls left off. Its arrays have `resume_rank` batch axes.
     """
@@ -49,9 +48,8 @@ class Job(eqx.Module):
     environment: Environment
     learners: tuple[Learner, ...]
     measures: dict[str, Measure]
-    played: Int[Array, ""]
+    played: Array
     sample: bool
-    alternating: bool
     resume_rank: int
     start: tuple[Array | None, ...] | None = declare(Declaration(("actions",)))
     key: UInt32[Array, "*batch 2"] | None = declare(Declaration((2,)))
@@ -63,20 +61,28 @@ class Job(eqx.Module):
         if self.resume is not None:
             return self.resume
         states = tuple(map(begin_learner, self.learners, problems))
-        carry = Carry(states, first_state(self.environment.init(), self.environment), ())
-        example = dataclasses.replace(self._play_round(carry, jnp.zeros((), jnp.int32)), states=states)
-        return carry._replace(tallies=tuple(first_state(m.init(example), m) for m in self._all_measures))
+        environment, example = self._first(states)
+        return Carry(states, environment, tuple(first_state(m.init(example), m) for m in self._all_measures))
 
+    @abc.abstractmethod
     def step(self, carry: Carry, step: Int[Array, ""]) -> Carry:
-        """Plays one round, after `step` others in this call."""
-        round = self._play_round(carry, step)
-        moved = self.environment.update(carry.environment, round.moves)
-        pairs = zip(self._all_measures, carry.tallies, strict=True)
-        return Carry(
-            round.states,
-            next_state(carry.environment, moved, self.environment),
-            tuple(next_state(tally, measure.update(tally, round), measure) for measure, tally in pairs),
-        )
+        """Takes one step, after `step` others in this call."""
+
+    @abc.abstractmethod
+    def clock(self, steps: Int[Array, ""]) -> Array:
+        """The rounds played, or the time, after `steps` steps of this call."""
+
+    @abc.abstractmethod
+    def _first(self, states: tuple[Any, ...]) -> tuple[Any, Round]:
+        """Returns the first `Carry.environment`, and an example of a round."""
+
+    @property
+    def loop_bound(self) -> int | None:
+        """A bound on the length of the loops within a step, where derivatives must pass through them."""
+        return None
+
+    def _finished(self, carry: Carry) -> Array | bool:
+        return True
 
     def settle(self, carry: Carry) -> Carry:
         """Lets the measures do their occasional work."""
@@ -85,11 +91,11 @@ class Job(eqx.Module):
 
     def report(self, carry: Carry, steps: Int[Array, ""]) -> Report:
         """Summarizes a settled carry, after `steps` rounds of this call."""
-        rounds = self.played + steps
+        rounds = self.clock(steps)
         pairs = zip(self._all_measures, carry.tallies, strict=True)
         average, payoff, regret, *others = (jax.tree.map(jnp.asarray, m.result(t, rounds)) for m, t in pairs)
-        strategy = tuple(map(strategy_of, self.learners, carry.states, self.environment.actions))
-        healthy = [_is_distribution(p) for p in strategy]
+        strategy = self._strategies(carry.states)
+        healthy = [self._finished(carry), *map(_is_distribution, strategy)]
         healthy += [_is_distribution(p) | (rounds == 0) for p in average]
         healthy += [jnp.isfinite(value) for value in (*payoff, *regret)]
         healthy += [~jnp.isnan(x).any() for x in jax.tree.leaves(carry.states) if eqx.is_inexact_array(x)]
@@ -117,51 +123,20 @@ class Job(eqx.Module):
             outcome_start = self.environment.outcome_of(player, strategies)
         return Problem(actions, starts[player], utility, dice and dice.key(player), outcome_start)
 
-    def _play_round(self, carry: Carry, step: Int[Array, ""]) -> Round:
-        round = self.played + step + 1
-        dice = self._dice(round)
-        states, feedback = list(carry.states), []
-        moves = facing = self._moves(states, [dice] * len(states), round, step)
-        for player, learner in enumerate(self.learners):
-            if self.alternating and player:
-                # Those who have updated already show their next move, drawn with the next round's dice.
-                turns = [self._dice(round + 1)] * player + [dice] * (len(states) - player)
-                facing = self._moves(states, turns, round, step)
-            payoffs, outcome = self.environment.observe(carry.environment, facing, player)
-            strategy, action = moves.strategies[player], None if moves.actions is None else moves.actions[player]
-            payoffs = jnp.asarray(payoffs, float_dtype())
-            if payoffs.shape != strategy.shape:
-                name = type(self.environment).__name__
-                raise ValueError(f"{name}.observe must give payoffs of shape {strategy.shape}, got {payoffs.shape}")
-            utility = self.environment.utility_of(player)
-            seen = Feedback(payoffs, strategy, round, action, outcome, dice and dice.key(player), utility)
-            states[player] = next_state(states[player], learner.update(states[player], seen), learner)
-            feedback.append(seen)
-        return Round(moves, tuple(feedback), tuple(states), self.environment)
+    def _strategies(self, states: Sequence[Any]) -> tuple[Array, ...]:
+        return tuple(map(strategy_of, self.learners, states, self.environment.actions))
 
-    def _moves(self, states: Sequence[Any], dice: Sequence[Dice | None], round: Array, step: Array) -> Moves:
-        strategies = tuple(map(strategy_of, self.learners, states, self.environment.actions))
-        own, seat = dice[-1], len(states)
-        if own is None or not self.sample:
-            return Moves(strategies, None, round, step, None, own and own.key(seat))
-        actions = tuple(pick(strategies[i], theirs.uniform(i)) for i, theirs in enumerate(dice) if theirs)
-        return Moves(strategies, actions, round, step, own.uniform(seat), own.key(seat))
-
-
-def begin_learner(learner: Learner, problem: Problem) -> Any:
-    """Returns the learner's first state, or raises if it would ignore the start that it was given."""
-
-    def init(starts: tuple[Array | None, Array | None]) -> Any:
-        return first_state(
-            learner.init(dataclasses.replace(problem, start=starts[0], outcome_start=starts[1])), learner
-        )
-
-    if problem.start is not None and not depends_on(init, (problem.start, problem.outcome_start)):
-        raise ValueError(
-            f"{type(learner).__name__} cannot honor start=: its first state uses neither problem.start "
-            "nor the other players' starts"
-        )
-    return first_state(learner.init(problem), learner)
+    def _feedback(
+        self, player: int, state: Any, moves: Moves, facing: Moves, dice: Dice | None, chance: Array | None = None
+    ) -> Feedback:
+        """What `player`, who played its part of `moves`, sees against the others' part of `facing`."""
+        payoffs, outcome = self.environment.observe(state, facing, player)
+        payoffs, strategy = jnp.asarray(payoffs, float_dtype()), moves.strategies[player]
+        if payoffs.shape != strategy.shape:
+            name = type(self.environment).__name__
+            raise ValueError(f"{name}.observe must give payoffs of shape {strategy.shape}, got {payoffs.shape}")
+        action, utility = None if moves.actions is None else moves.actions[player], self.environment.utility_of(player)
+        return Feedback(payoffs, strategy, moves.round, action, outcome, dice and dice.key(player), utility, chance)
 
 
 def _is_distribution(strategy: Float[Array, " actions"]) -> Bool[Array, ""]:

@@ -14,8 +14,8 @@ from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 from jaxtyping import Array
 
+from jaxlearn.core.graph import Graph, Value
 from jaxlearn.engine.control_flow import CONTROL_FLOW
-from jaxlearn.engine.graph import Graph, Value
 from jaxlearn.engine.rewrites import rewrite
 
 ELEMENTWISE = frozenset(
@@ -39,11 +39,13 @@ class Lanes(NamedTuple):
         width: The length of the last axis of batched values.
         substitutes: Functions to call in place of the primitives of those names.
         differentiable: Whether custom derivatives must survive.
+        loop_bound: If given, `while` loops end within it, and become loops that reverse mode can pass through.
     """
 
     width: int
     substitutes: Mapping[str, Callable[..., Any]] = {}
     differentiable: bool = True
+    loop_bound: int | None = None
 
     def evaluate(self, graph: Graph, inputs: Sequence[Value | None]) -> list[Value]:
         """Returns the outputs of `graph`. An input that it does not read may be `None`."""

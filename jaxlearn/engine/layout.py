@@ -77,5 +77,7 @@ def _width(actions: int, own_bytes: int, runs: float) -> int:
 
 def _differentiable_width(program: Program, runs: int) -> int:
     """Derivatives bring plain sums, which XLA makes slow from 4,096 numbers up, so blocks stay below that."""
+    if program.loop_bound:
+        return min(runs, _NARROWEST)
     width = min(4095 // program.largest // 16 * 16, runs)
     return width if width >= 32 else 1

@@ -12,12 +12,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxlearn.core.draws import as_key
 from jaxlearn.core.fields import Declaration, check_sizes, declare
-from jaxlearn.core.learner import Feedback, Learner, Problem
-from jaxlearn.core.values import as_array, as_count, as_index, as_shape, constant, require
+from jaxlearn.core.learner import Feedback, Learner, Problem, Setting
+from jaxlearn.core.states import begin_learner, next_state, strategy_of
+from jaxlearn.core.values import as_array, as_count, as_index, as_shape, concrete, constant, require
 from jaxlearn.engine.arguments import as_start
-from jaxlearn.engine.job import begin_learner
 from jaxlearn.engine.packing import Batch, Skeleton
-from jaxlearn.engine.states import next_state, strategy_of
 from jaxlearn.environments.tables import against_outcome
 
 
@@ -53,6 +52,7 @@ class Online(eqx.Module):
             payoffs = as_array(payoffs, "payoffs")
             if payoffs.shape[-1:] != (actions,):
                 raise ValueError(f"payoffs must have shape (*batch, {actions}), got {payoffs.shape}")
+            self.learner.validate(Setting(actions, concrete(payoffs)))
         elif self.utility is None:
             raise ValueError("outcome= needs a table of payoffs: give jl.online a utility=")
         else:
@@ -99,6 +99,7 @@ def online(
             raise ValueError(f"utility must have shape (*batch, {actions}, outcomes), got {utility.shape}")
     check_sizes(learner, {"actions": actions, "outcomes": None if utility is None else utility.shape[-1]})
     start = None if start is None else as_start(start, actions, "start")
+    learner.validate(Setting(actions, concrete(utility), concrete(start)))
     copies = np.zeros(as_shape(batch, "batch"), bool)
     state, strategy = _call_each(Batch.of(_Start(learner, actions, copies, utility, start, _key_data(key))))
     return Online(learner, state, strategy, constant(np.int32(0)), utility)

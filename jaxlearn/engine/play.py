@@ -1,27 +1,20 @@
 """The verb `play`."""
 
-import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.measure import Measure
-from jaxlearn.core.memory import check_fits
-from jaxlearn.core.values import constant, is_traced
-from jaxlearn.engine.arguments import count_rounds, describe_setting, make_job
-from jaxlearn.engine.host import run_on_host
-from jaxlearn.engine.packing import Batch, freeze
-from jaxlearn.engine.program import Program
+from jaxlearn.core.values import constant, is_traced, require_choice
+from jaxlearn.engine.arguments import count_rounds, job_fields
+from jaxlearn.engine.execute import Plan, execute
 from jaxlearn.engine.recording import plan_recording
-from jaxlearn.engine.run import Continuation, History, Run, RunFailed
-from jaxlearn.engine.traced import run_traced
+from jaxlearn.engine.rounds import Rounds
+from jaxlearn.engine.run import Run
 
 
 def play(
@@ -65,79 +58,21 @@ def play(
         ValueError, TypeError: The arguments do not fit together. Nothing has been compiled yet.
         RunFailed: A run went non-finite or left the simplex. A traced call reports that in `run.ok`.
     """
-    job = make_job(environment, learners, key, start, measures, resume, sample, order)
-    rounds = count_rounds(rounds, job)
-    jobs = Batch.of(job)
-    program, runs = Program.of(jobs), math.prod(jobs.shape)
-    size = runs * (program.carry_bytes + program.report_bytes)
-    check_fits(size, f"the results of a batch of shape {jobs.shape}", "play it in parts")
-    recording = plan_recording(record, job.played, rounds, runs * program.report_bytes)
-    if job.key is not None:
-        jobs = jobs.with_keys("key")
+    fields = job_fields(environment, learners, key, start, measures, resume, sample, continuous=False)
+    if order is not None:
+        require_choice(order, ("simultaneous", "alternating"), "order")
+    inherited = resume is not None and resume.continuation.alternating
+    job = Rounds(**fields, alternating=inherited if order is None else order == "alternating")
+    count = count_rounds(rounds, job)
 
-    inputs = [*jobs.arrays, *program.constants]
-    # Under a caller's `jit` even an operation on constants is traced, which the probe detects.
-    if is_traced((inputs, recording.stops, jax.lax.neg(job.played))) or jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
-        results = run_traced(program, jobs.shape, inputs, recording)
-    else:
-        results = run_on_host(program, jobs.shape, inputs, recording, progress)
+    def plan(entry_bytes: int) -> Plan:
+        recording = plan_recording(record, job.played, count, entry_bytes)
+        return Plan(
+            recording, _after(job.played, count), None if record is None else _after(job.played, recording.stops)
+        )
 
-    carry, report = (program.carry_skeleton.unpack(results.carry), program.report_skeleton.unpack(results.report))
-    names, history = environment.names, None if resume is None else resume.history
-    if record is not None:
-        entries = program.report_skeleton.unpack(results.history).statistics
-        recorded = History(**entries, round=_after(job.played, recording.stops), names=names)
-        history = _extend(history, recorded, jobs.shape)
-    continuation = Continuation(
-        carry.environment,
-        carry.tallies,
-        None if job.key is None else jobs.arrays[jobs.paths.index("key")],
-        freeze(job.measures),
-        setting=describe_setting(environment, job.learners, job.measures),
-        sample=job.sample,
-        alternating=job.alternating,
-    )
-    ok = report.ok if recording.ok is True else report.ok & recording.ok
-    run = Run(
-        **report.statistics,
-        round=_after(job.played, rounds),
-        names=names,
-        state=carry.states,
-        ok=ok,
-        history=history,
-        continuation=continuation,
-    )
-    if not is_traced(ok) and not np.asarray(ok).all():
-        raise RunFailed(_explain_failure(run), run)
-    return run
+    return execute(job, plan, environment.names, resume, progress)
 
 
 def _after(played: Array, steps: Any) -> Array:
     return played + steps if is_traced((played, steps)) else constant(np.asarray(int(played) + steps, np.int32))
-
-
-def _extend(earlier: History | None, later: History, shape: tuple[int, ...]) -> History:
-    """Returns the history of the run being resumed, if it has one, followed by that of this call."""
-    if earlier is None:
-        return later
-
-    def join(path: Any, old: Array, new: Array) -> Array:
-        batch = () if path[0].name == "round" else shape
-        old = jnp.broadcast_to(old, (*batch, len(earlier.round), *new.shape[len(batch) + 1 :]))
-        return jnp.concatenate([old, new], axis=len(batch))
-
-    return jax.tree.map_with_path(join, dataclasses.replace(earlier, names=later.names), later)
-
-
-def _explain_failure(run: Run) -> str:
-    failed = np.argwhere(~np.asarray(run.ok))
-    first = tuple(int(index) for index in failed[0])
-    which = f"{len(failed):,} of {run.ok.size:,} runs, first at index {list(first)}," if first else "the run"
-    for player, strategies in enumerate(zip(run.strategy, run.average, strict=True)):
-        for strategy in (np.asarray(array)[first] for array in strategies):
-            if np.isfinite(strategy).all() and (strategy.min() < 0 or abs(strategy.sum() - 1) >= 1e-3):
-                return f"{which} left the simplex: player {player} played {strategy}, which is no distribution"
-    return (
-        f"{which} went non-finite within {int(run.round):,} rounds: a state or a sum of payoffs overflowed or "
-        "became NaN. This error's .run has every result, and .run.ok says which are sound."
-    )

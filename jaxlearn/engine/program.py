@@ -9,12 +9,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Var
+from jax.extend.core import Var, jaxprs_in_params
 from jaxtyping import Array
 
+from jaxlearn.core.graph import Graph
 from jaxlearn.core.values import constant, float_dtype
-from jaxlearn.engine.graph import Graph
 from jaxlearn.engine.packing import Batch, Skeleton, pack
+
+_TYPICAL_LOOP = 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,6 +28,7 @@ class Program:
         ranks: The number of axes that each input has for one run.
         actions: The most actions that any player has.
         draws_matter: Whether a real-valued result is computed from the key.
+        loop_bound: The job's.
     """
 
     begin: Graph
@@ -38,6 +41,7 @@ class Program:
     ranks: tuple[int, ...]
     actions: int
     draws_matter: bool
+    loop_bound: int | None
 
     @staticmethod
     def of(jobs: Batch) -> "Program":
@@ -48,7 +52,7 @@ class Program:
     @functools.cached_property
     def work(self) -> int:
         """Roughly how many numbers one round of one run computes."""
-        return sum(_work(equation) for equation in self.step.equations)
+        return _total_work(self.step.equations)
 
     @functools.cached_property
     def largest(self) -> int:
@@ -80,6 +84,7 @@ def _trace(skeleton: Skeleton, shapes: Sequence[Any], key_index: int | None, pre
         carry = found["carry"].unpack(packed)
         report, found["report"] = pack(job.report(carry, count))
         settled, found["actions"] = pack(job.settle(carry))[0], max(job.environment.actions)
+        found["loop_bound"] = job.loop_bound
         step = jax.lax.optimization_barrier(count)
         return first, packed, report, settled, step, pack(job.step(carry, step))[0]
 
@@ -103,6 +108,7 @@ def _trace(skeleton: Skeleton, shapes: Sequence[Any], key_index: int | None, pre
         constants=[c if isinstance(c, jax.Array) else constant(np.asarray(c)) for c in closed.consts],
         ranks=tuple(var.aval.ndim for var in inputs),
         actions=found["actions"],
+        loop_bound=found["loop_bound"],
         draws_matter=key_index is not None and inputs[key_index] in _sources(carry, begin, step, settle, report),
     )
 
@@ -120,6 +126,14 @@ def _sources(carry: Sequence[Any], begin: Graph, step: Graph, settle: Graph, rep
         if grown == sources:
             return sources
         sources = grown
+
+
+def _total_work(equations: Sequence[Any]) -> int:
+    def inner(equation: Any) -> int:
+        repeats = _TYPICAL_LOOP if equation.primitive.name == "while" else equation.params.get("length", 1)
+        return repeats * sum(_total_work(jaxpr.eqns) for jaxpr in jaxprs_in_params(equation.params))
+
+    return sum(max(_work(equation), inner(equation)) for equation in equations)
 
 
 def _work(equation: Any) -> int:

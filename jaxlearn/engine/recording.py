@@ -47,7 +47,7 @@ def plan_recording(record: Any, played: Any, rounds: int, entry_bytes: int) -> R
     wanted = as_array(record, "record", "index")
     if wanted.ndim != 1:
         raise ValueError(f"record must be a number or a list of rounds, got shape {wanted.shape}")
-    _check_history(len(wanted), entry_bytes)
+    check_history(len(wanted), entry_bytes)
     if is_traced((wanted, played)):
         stops = wanted - played
         in_order = (jnp.diff(stops, prepend=0, append=rounds) >= 0).all()
@@ -72,11 +72,12 @@ def _every(period: int, played: Any, rounds: int, entry_bytes: int) -> Recording
             f"when a traced run is resumed, record={period} must divide rounds={rounds}, "
             "or the length of the history would be unknown"
         )
-    _check_history(count, entry_bytes)
+    check_history(count, entry_bytes)
     stops = period * np.arange(count, dtype=np.int32) + (period - played % period)
     return Recording(rounds, stops, min(period, rounds))
 
 
-def _check_history(entries: int, entry_bytes: int) -> None:
-    advice = "thin it with a larger record=, or list the rounds to keep"
+def check_history(entries: int, entry_bytes: int) -> None:
+    """Raises unless there is room for so many entries."""
+    advice = "thin it with a larger record=, or list what to keep"
     check_fits(entries * entry_bytes, f"a history of {entries:,} entries", advice)

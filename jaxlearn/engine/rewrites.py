@@ -106,6 +106,16 @@ def _cumsum(shapes: Shapes, batched: Sequence[bool], *, axis: int, reverse: bool
     return triangle_sum
 
 
+def _select_if_vmap(shapes: Shapes, batched: Sequence[bool], **_: Any) -> Function:
+    return jnp.where
+
+
+def _maybe_set(shapes: Shapes, batched: Sequence[bool], **_: Any) -> Function | None:
+    if len(shapes) != 4 or shapes[0] or shapes[3] or shapes[1][1:] != shapes[2]:
+        return None
+    return lambda wanted, rows, row, index: jnp.where(wanted & _is_at(rows.shape, 0, index), row[None], rows)
+
+
 def _is_at(shape: tuple[int, ...], axis: int, index: Array) -> Array:
     return lax.broadcasted_iota(jnp.int32, shape, axis) == index.astype(jnp.int32)
 
@@ -120,6 +130,9 @@ _RULES: dict[str, Callable[..., Function | None]] = {
     "cumsum": _cumsum,
     "dot_general": _dot_general,
     "dynamic_slice": _dynamic_slice,
+    # A diffrax solver keeps its stages with these two primitives of Equinox.
+    "maybe_set": _maybe_set,
+    "select_if_vmap": _select_if_vmap,
     "scatter": functools.partial(_scatter, lambda _, new: new),
     "scatter-add": functools.partial(_scatter, jnp.add),
 }

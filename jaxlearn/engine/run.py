@@ -1,4 +1,4 @@
-"""What `play` returns."""
+"""What the verbs return."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,12 @@ from jaxlearn.reports import text
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+
+STATUSES = (
+    "it was solved",
+    "the solver took max_steps steps: raise max_steps, loosen the tolerances, or use an implicit solver if it is stiff",
+    "no step was small enough: the state blew up, the drift was not finite, or a payoff was outside a bandit's range",
+)
 
 
 class Statistics(eqx.Module):
@@ -34,6 +40,16 @@ class Statistics(eqx.Module):
     measures: dict[str, Any]
     round: Int[Array, "..."]
     names: Names = eqx.field(static=True)
+
+    @property
+    def time(self) -> Array:
+        """The time that `flow` reached. It is `round`, since one unit of time is one round."""
+        return self.round
+
+    @property
+    def continuous(self) -> bool:
+        """Whether this comes from `flow`."""
+        return self.round.dtype.kind == "f"
 
     def to_xarray(self) -> "xr.Dataset":
         """Returns the fields and measures as labeled arrays over the batch, `player` and `action`."""
@@ -65,7 +81,7 @@ class Continuation(eqx.Module):
 
 
 class Run(Statistics):
-    """The result of `play`: a pytree whose arrays lead with the batch axes.
+    """The result of `play` or `flow`: a pytree whose arrays lead with the batch axes.
 
     Attributes:
         state: Each learner's state.
@@ -82,6 +98,11 @@ class Run(Statistics):
     def key(self) -> PRNGKeyArray | None:
         """The keys of the runs, or `None` if none was given."""
         return None if self.continuation.key is None else as_key(self.continuation.key)
+
+    @property
+    def status(self) -> Int[Array, "*batch"] | None:
+        """How each solve of `flow` ended: 0 if it succeeded, and otherwise an index into `jl.STATUSES`."""
+        return self.continuation.environment.status if self.continuous else None
 
     def __repr__(self) -> str:
         return text.describe(self) if text.can_describe(self) else super().__repr__()

@@ -11,9 +11,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
+from jaxlearn.core.graph import Graph, Value
 from jaxlearn.core.measure import SETTLE_EVERY
 from jaxlearn.engine import kernel
-from jaxlearn.engine.graph import Graph, Value
 from jaxlearn.engine.lanes import Lanes
 from jaxlearn.engine.layout import Layout
 from jaxlearn.engine.program import Program
@@ -43,7 +43,12 @@ def advance(
     `longest` bounds the rounds between two stops. Giving it makes the loops differentiable, and slower.
     """
     tuned = layout.on_cpu and longest is None
-    lanes = Lanes(layout.width, kernel.SUBSTITUTES if tuned else {}, differentiable=longest is not None)
+    lanes = Lanes(
+        layout.width,
+        kernel.SUBSTITUTES if tuned else {},
+        longest is not None,
+        None if longest is None else program.loop_bound,
+    )
 
     def play_block(block: tuple[Array, list[Array]]) -> Any:
         first, carry = block
@@ -60,7 +65,7 @@ def advance(
     firsts = offset + layout.width * jnp.arange(layout.blocks, dtype=jnp.int32)
     blocks = [array.reshape(layout.blocks, layout.width, *array.shape[1:]) for array in carry]
     # Outside a kernel, runs that have no lanes are fastest all together.
-    together = layout.width == 1 < layout.blocks and not tuned
+    together = layout.width == 1 < layout.blocks and not tuned and not lanes.loop_bound
     results = jax.vmap(play_block)((firsts, blocks)) if together else lax.map(play_block, (firsts, blocks))
     return jax.tree.map(lambda array: array.reshape(layout.rows, *array.shape[2:]), results)
 

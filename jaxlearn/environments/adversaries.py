@@ -53,6 +53,13 @@ class Adversary(Environment):
     def actions(self) -> tuple[int, ...]:
         return self.utility.shape[-2:-1]
 
+    @property
+    def can_flow(self) -> bool:
+        return False
+
+    def payoffs_of(self, player: int) -> Array:
+        return self.utility
+
     def utility_of(self, player: int) -> Float[Array, "actions outcomes"]:
         return self.utility
 

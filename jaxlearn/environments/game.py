@@ -75,6 +75,9 @@ class Game(Environment):
         vars(game).update(player_names=None, action_names=None, title="")
         return game
 
+    def payoffs_of(self, player: int) -> Array:
+        return self.payoffs[player]
+
     def utility_of(self, player: int) -> Float[Array, "actions outcomes"]:
         return jnp.moveaxis(self.payoffs[player], player, 0).reshape(self.actions[player], -1)
 

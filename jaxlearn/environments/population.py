@@ -30,6 +30,9 @@ class Population(Environment):
     def actions(self) -> tuple[int, ...]:
         return self.payoffs.shape[-1:]
 
+    def payoffs_of(self, player: int) -> Array:
+        return self.payoffs
+
     def utility_of(self, player: int) -> Float[Array, "actions actions"]:
         return self.payoffs
 
@@ -38,6 +41,8 @@ class Population(Environment):
 
     def observe(self, state: None, moves: Moves, player: int) -> Observation:
         (strategy,) = moves.strategies
+        if moves.actions is not None and moves.time is not None:
+            raise TypeError("a Population has no sampled flow: leave out the key")
         if moves.uniform is None:
             return against_mixture(self.payoffs, strategy)
         return against_outcome(self.payoffs, pick(strategy, moves.uniform))

@@ -56,6 +56,9 @@ class Stream(Environment):
     def horizon(self) -> int:
         return self._table.shape[-2] if self.outcomes is None else self.outcomes.shape[-1]
 
+    def payoffs_of(self, player: int) -> Array:
+        return self._table
+
     def utility_of(self, player: int) -> Float[Array, "actions outcomes"] | None:
         return self.utility
 

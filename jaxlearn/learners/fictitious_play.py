@@ -52,6 +52,14 @@ class FictitiousPlay(Learner):
     def update(self, state: FictitiousPlayState, feedback: Feedback) -> FictitiousPlayState:
         return self._respond(self.beliefs.update(state.beliefs, feedback), feedback.utility, state.strategy)
 
+    def drift(self, state: FictitiousPlayState, feedback: Feedback) -> Any:
+        if isinstance(self.response, Best):
+            raise TypeError("FictitiousPlay has no continuous form with a Best response, which jumps: use Logit")
+        return FictitiousPlayState(self.beliefs.drift(state.beliefs, feedback), None)  # pyright: ignore[reportArgumentType]
+
+    def refresh(self, state: FictitiousPlayState, round: Array, utility: Any) -> FictitiousPlayState:
+        return self._respond(state.beliefs, utility, state.strategy)
+
     def _respond(self, beliefs: Any, utility: Array, current: Array | None) -> FictitiousPlayState:
         belief = self.beliefs.belief(beliefs)
         payoffs, size = (jnp.dot(table, belief, precision="highest") for table in (utility, jnp.abs(utility)))

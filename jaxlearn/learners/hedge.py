@@ -1,6 +1,7 @@
 """Hedge, or exponential weights."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,8 @@ from jaxtyping import Array, Float
 from jaxlearn.core.fields import field
 from jaxlearn.core.learner import Feedback, Learner, Problem
 from jaxlearn.core.sums import Sum
-from jaxlearn.schedules import Schedule, as_schedule
+from jaxlearn.core.values import as_array, as_count
+from jaxlearn.schedules import Power, Schedule, as_schedule
 
 # Only an action with no prior weight can outscore the leader; this keeps its `0 * exp(...)` at 0.
 _LARGEST_EXPONENT = 30.0
@@ -26,7 +28,8 @@ class Hedge(Learner):
     """Exponential weights: `p ∝ prior · exp(rate · (S + optimism · last payoffs))`, `S` the summed payoffs.
 
     With payoffs in [0, 1], a uniform prior and no optimism, the average regret after `n` rounds is at
-    most `log(K) / (rate · n) + rate / 8` against any opponent.
+    most `log(K) / (rate · n) + rate / 8` against any opponent. In `flow` it is Sorin's CTEW, which in a game
+    is the replicator dynamic.
 
         >>> run = jl.play(jl.Stream([[1.0, 0.0]]), jl.Hedge(rate=math.log(3)))
         >>> print(run.strategy[0].round(2))
@@ -46,6 +49,22 @@ class Hedge(Learner):
     prior: Float[Array, "*batch actions"] | None = field("actions", "weights", default=None)
     optimism: Float[Array, "*batch"] | None = field(domain="nonnegative", default=None)
 
+    @classmethod
+    def star(cls, alpha: Any) -> Self:
+        """Sorin's EW*(α), whose weights are `(1 + alpha) ** S`. His EW(A) is `Hedge(A)`."""
+        return cls(jnp.log1p(as_array(alpha, "alpha", "nonnegative")))
+
+    @classmethod
+    def tuned(cls, rounds: Any, actions: int) -> Self:
+        """The rate `sqrt(8 log(K) / n)`, for an average regret of at most `sqrt(log(K) / 2n)` after `n` rounds."""
+        rounds = as_array(rounds, "rounds", "count").astype(float)
+        return cls(jnp.sqrt(8 * math.log(as_count(actions, "actions", least=1)) / rounds))
+
+    @classmethod
+    def anytime(cls, actions: int) -> Self:
+        """The rate `sqrt(4 log(K) / t)`, for an average regret of at most `sqrt(log(K) / n)` after every `n`."""
+        return cls(Power(math.sqrt(4 * math.log(as_count(actions, "actions", least=1))), -0.5))  # pyright: ignore[reportArgumentType]
+
     def init(self, problem: Problem) -> HedgeState:
         zeros = jnp.zeros(problem.actions)
         last = None if self.optimism is None else zeros
@@ -60,11 +79,19 @@ class Hedge(Learner):
         weights = jnp.exp(exponents) if prior is None else prior * jnp.exp(jnp.minimum(exponents, _LARGEST_EXPONENT))
         return weights / jnp.sum(weights)
 
+    def drift(self, state: HedgeState, feedback: Feedback) -> Any:
+        if feedback.continuous and self.optimism is not None:
+            raise TypeError("Hedge with optimism has no continuous form: the latest round has no weight there")
+        return HedgeState(feedback.centered, None, None, None)  # pyright: ignore[reportArgumentType]
+
+    def refresh(self, state: HedgeState, round: Array, utility: Array | None) -> HedgeState:
+        return state._replace(scheduled_rate=self._scheduled_rate(round))
+
     def update(self, state: HedgeState, feedback: Feedback) -> HedgeState:
-        payoffs = feedback.centered
+        payoffs = self.drift(state, feedback).scores
         scores = state.scores.add(payoffs - _leading(state.scores.value, self._prior(state)))
-        last = None if self.optimism is None else payoffs
-        return HedgeState(scores, last, self._scheduled_rate(feedback.round + 1), state.start)
+        moved = state._replace(scores=scores, last=None if self.optimism is None else payoffs)
+        return self.refresh(moved, feedback.round + 1, None)
 
     def _prior(self, state: HedgeState) -> Float[Array, " actions"] | None:
         return self.prior if state.start is None else state.start

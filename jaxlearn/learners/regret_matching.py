@@ -1,6 +1,6 @@
 """Regret matching and regret matching+."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxlearn.core.learner import Feedback, Learner, Problem
 from jaxlearn.core.sums import Sum
+from jaxlearn.responses.rules import normalized
 
 
 class RegretMatchingState(NamedTuple):
@@ -45,10 +46,13 @@ class RegretMatching(Learner):
         return RegretMatchingState(Sum.of(jnp.zeros(problem.actions)), problem.start)
 
     def strategy(self, state: RegretMatchingState) -> Float[Array, " actions"]:
-        positive = jnp.where(state.regrets.value > 0, state.regrets.value, 0)
-        total = jnp.sum(positive)
-        default = 1 / len(positive) if state.start is None else state.start
-        return jnp.where(total > 0, positive / jnp.where(total > 0, total, 1), default)
+        return normalized(jnp.where(state.regrets.value > 0, state.regrets.value, 0), state.start)
+
+    def drift(self, state: RegretMatchingState, feedback: Feedback) -> Any:
+        raise TypeError(
+            "RegretMatching has no continuous form, since its flow has no solution from zero regret: "
+            "use jl.Potential(jl.potentials.Blackwell(offset=...))"
+        )
 
     def update(self, state: RegretMatchingState, feedback: Feedback) -> RegretMatchingState:
         regrets = state.regrets.add(feedback.regrets)

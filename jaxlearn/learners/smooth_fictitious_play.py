@@ -6,10 +6,7 @@ from jaxtyping import Array, Float
 from jaxlearn.core.fields import field
 from jaxlearn.core.learner import Feedback, Learner, Problem
 from jaxlearn.core.sums import Sum
-from jaxlearn.responses.rules import logit
-
-# A logit response is never exactly pure, so this stands for a starting probability of 0.
-_NEVER = 1e-30
+from jaxlearn.responses.rules import log_of_start, logit
 
 
 class SmoothFictitiousPlay(Learner):
@@ -38,11 +35,11 @@ class SmoothFictitiousPlay(Learner):
     def init(self, problem: Problem) -> Sum:
         if problem.start is None:
             return Sum.of(jnp.zeros(problem.actions))
-        return Sum.of(self.temperature * jnp.log(jnp.maximum(problem.start, _NEVER)))
+        return Sum.of(self.temperature * log_of_start(problem.start))
 
     def strategy(self, state: Sum) -> Float[Array, " actions"]:
         return logit(state.value, self.temperature)
 
-    def update(self, state: Sum, feedback: Feedback) -> Sum:
+    def drift(self, state: Sum, feedback: Feedback) -> Float[Array, " actions"]:
         gain = 1 / feedback.round.astype(state.value.dtype) if self.recency is None else self.recency
-        return state.add(gain * (feedback.centered - state.value))
+        return gain * (feedback.centered - state.value)

@@ -3,12 +3,14 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlearn.core.fields import field
+from jaxlearn.core.learner import Feedback
 from jaxlearn.core.measure import Mean, Measure, Round
-from jaxlearn.core.sums import Sum
+from jaxlearn.core.sums import Sum, move
 
 
 class Payoff(Mean):
@@ -63,15 +65,42 @@ class WeightedRegret(Measure):
     def init(self, example: Round) -> tuple[Sum, ...]:
         return tuple(Sum.of(jnp.zeros_like(term)) for term in (1.0, *_regrets(example, self.realized)))
 
-    def update(self, state: tuple[Sum, ...], round: Round) -> tuple[Sum, ...]:
+    def drift(self, state: tuple[Sum, ...], round: Round) -> tuple[Array, ...]:
         terms = (1.0, *_regrets(round, self.realized))
-        return tuple(total.discount_and_add(self.recency, term) for total, term in zip(state, terms, strict=True))
+        return tuple(term - self.recency * total.value for total, term in zip(state, terms, strict=True))
+
+    def update(self, state: tuple[Sum, ...], round: Round) -> tuple[Sum, ...]:
+        return move(state, self.drift(state, round))
 
     def result(self, state: tuple[Sum, ...], rounds: Int[Array, ""]) -> tuple[Array, ...]:
         weight, *totals = (total.value for total in state)
         return tuple(
             (total if self.per_action else jnp.max(total)) / jnp.where(rounds > 0, weight, 1) for total in totals
         )
+
+
+class InternalRegret(Mean):
+    """Each player's average internal regret: the most it would gain by playing one action in place of another.
+
+    It is never negative. When it is small for every player, the joint play is near a correlated equilibrium.
+
+    Attributes:
+        realized: Count the drawn action in place of the mixed strategy.
+        per_pair: Report the `(K, K)` matrix of the gains from playing the column in place of the row.
+    """
+
+    realized: bool = eqx.field(static=True, default=False)
+    per_pair: bool = eqx.field(static=True, default=False)
+
+    def value(self, round: Round) -> tuple[Array, ...]:
+        def counted(seen: Feedback) -> Feedback:
+            drawn = jax.nn.one_hot(seen.action, len(seen.strategy), dtype=seen.strategy.dtype)
+            return seen.with_only(seen.payoffs, drawn)
+
+        return tuple((counted(seen) if self.realized else seen).swap_regrets for seen in round.feedback)
+
+    def result(self, state: Any, rounds: Int[Array, ""]) -> tuple[Array, ...]:
+        return tuple(gains if self.per_pair else jnp.max(gains) for gains in super().result(state, rounds))
 
 
 def _regrets(round: Round, realized: bool) -> tuple[Float[Array, " _actions"], ...]:

@@ -15,7 +15,7 @@ def to_dataset(statistics: Any, timed: bool) -> xr.Dataset:
     """Labels the arrays of a `Run` or `History`. A player with fewer actions than others is padded with NaN."""
     rank = statistics.payoff[0].ndim - timed
     leading = ["run"] if rank == 1 else [f"batch_{axis}" for axis in range(rank)]
-    rounds = np.asarray(statistics.round)
+    rounds, clock = np.asarray(statistics.round), "time" if statistics.continuous else "round"
     # `vmap` and `scan` stack the round too, and it then leads with some of the batch axes.
     round_axes = leading[: rounds.ndim - timed] + ["entry"] * timed
     leading += ["entry"] * timed
@@ -40,17 +40,18 @@ def to_dataset(statistics: Any, timed: bool) -> xr.Dataset:
         "player_name": ("player", list(players)),
         "action_name": (["player", "action"], [[*own, *[""] * (most - len(own))] for own in actions]),
         "num_actions": ("player", list(map(len, actions))),
-        "round": (round_axes, rounds),
+        clock: (round_axes, rounds),
     }
     dataset = xr.Dataset(variables, coordinates)
-    return dataset.swap_dims(entry="round") if round_axes == ["entry"] else dataset
+    return dataset.swap_dims(entry=clock) if round_axes == ["entry"] else dataset
 
 
 def to_table(dataset: xr.Dataset) -> pd.DataFrame:
     """Flattens the four fields of such a dataset, without the padding."""
     table = dataset[_FIELDS].to_dataframe(dim_order=list(dataset["strategy"].dims)).reset_index()
-    labels = [axis for axis in dataset["strategy"].dims if axis not in ("round", "player", "action")]
-    columns = [*labels, "round", "player", "player_name", "action", "action_name", *_FIELDS]
+    clock = "time" if "time" in dataset.coords else "round"
+    labels = [axis for axis in dataset["strategy"].dims if axis not in (clock, "player", "action")]
+    columns = [*labels, clock, "player", "player_name", "action", "action_name", *_FIELDS]
     return table.loc[table["action"] < table["num_actions"], columns].reset_index(drop=True)
 
 

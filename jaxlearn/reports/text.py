@@ -68,6 +68,8 @@ def printable(name: str, longest: int = _LONGEST_NAME) -> str:
 def _heading(run: Any) -> str:
     rounds = int(np.max(np.asarray(run.round)))
     play = f"{rounds:,} round{'s' * (rounds != 1)} of {'sampled' if run.continuation.sample else 'expected'} play"
+    if run.continuous:
+        play = f"{'sampled ' * run.continuation.sample}continuous play to time {np.max(np.asarray(run.round)):g}"
     if run.ok.size == 1:
         return f"Run of {play}"
     shape = f" in a batch of {' × '.join(map(str, run.ok.shape))}" if run.ok.ndim > 1 else ""
@@ -77,7 +79,7 @@ def _heading(run: Any) -> str:
 def _notes(run: Any) -> list[str]:
     notes = [f"measures: {', '.join(map(printable, run.measures))}"] if run.measures else []
     if run.history is not None:
-        notes.append(f"history: {run.history.round.shape[-1]:,} rounds recorded")
+        notes.append(f"history entries: {run.history.round.shape[-1]:,}")
     if failed := int(np.sum(~np.asarray(run.ok))):
         notes.append(f"failed: {failed:,} (see .ok)")
     return notes

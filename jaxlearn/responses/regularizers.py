@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlearn.core.fields import field
+from jaxlearn.core.values import as_module
 from jaxlearn.responses.newton import maximize_on_simplex
 
 # A payoff this far below the best gets no weight to speak of, and an infinite gap would give NaN.
@@ -71,13 +72,7 @@ class FromFunction(Regularizer):
 
 
 def as_regularizer(value: Any) -> Regularizer:
-    if isinstance(value, Regularizer):
-        return value
-    if isinstance(value, type | eqx.Module) or not callable(value):
-        raise TypeError(
-            f"regularizer must be a function of a strategy, or an object such as Tsallis(), got {value!r:.60}"
-        )
-    return FromFunction(value)
+    return as_module(value, Regularizer, FromFunction, "regularizer", "a strategy")
 
 
 def _inverse_power(gaps: Array, power: Array | float) -> Array:

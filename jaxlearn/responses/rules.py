@@ -87,6 +87,18 @@ def logit(payoffs: Float[Array, " actions"], temperature: Float[Array, ""]) -> F
     return Entropy().maximize(_scaled(payoffs, temperature))
 
 
+def log_of_start(start: Float[Array, " actions"]) -> Float[Array, " actions"]:
+    """A logit is never exactly pure, so a starting probability of 0 counts as 1e-30."""
+    return jnp.log(jnp.maximum(start, 1e-30))
+
+
+def normalized(weights: Float[Array, " actions"], default: Array | None = None) -> Float[Array, " actions"]:
+    """`weights` over their sum, or `default` (uniform, if there is none) where they are all 0."""
+    total = jnp.sum(weights)
+    fallback = 1 / len(weights) if default is None else default
+    return jnp.where(total == 0, fallback, weights / jnp.where(total == 0, 1, total))
+
+
 def _scaled(payoffs: Array, temperature: Array) -> Array:
     if temperature.ndim:
         raise ValueError(f"a response answers one payoff vector: use jax.vmap for temperatures {temperature.shape}")

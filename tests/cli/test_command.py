@@ -72,7 +72,7 @@ def test_the_table_with_a_start():
         ("chicken", f"Hedge({'9' * 400})", [], "rate must be finite"),
         ("chicken", "Hedge(1/0)", [], "must have a finite value"),
         ("chicken", "Hedge(9**9**9)", [], "expressions are not evaluated"),
-        ("chicken", "Hedge(Hedge(1))", [], "choose from BaseRateNeglect"),
+        ("chicken", "Hedge(Hedge(1))", [], "a rate must be a number"),
         ("chicken", "Hedge([1, 2])", [], "spells 2 learners"),
         ("chicken", "Hedge(" + "[" * 2000 + "]" * 2000 + ")", [], "cannot read the learner"),
         ("chicken", "Hedge(" + "1," * 6000 + ")", [], "more than the limit of 10,000"),

@@ -9,8 +9,8 @@ from jax.extend.random import threefry2x32_p
 from reference import random_game
 
 import jaxlearn as jl
+from jaxlearn.core.graph import Value
 from jaxlearn.engine import kernel
-from jaxlearn.engine.graph import Value
 from jaxlearn.engine.lanes import Lanes
 
 WIDTH = 64

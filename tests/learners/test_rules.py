@@ -21,9 +21,23 @@ RULES = {
     "smooth fictitious play": (lambda: jl.SmoothFictitiousPlay(0.2), reference.smooth_fictitious_play(0.2)),
     "with recency": (lambda: jl.SmoothFictitiousPlay(0.2, 0.1), reference.smooth_fictitious_play(0.2, 0.1)),
     "regret matching": (jl.RegretMatching, reference.regret_matching()),
+    "internal hedge": (lambda: jl.InternalHedge(0.5), reference.internal_hedge(0.5)),
+    "polynomial potential": (
+        lambda: jl.Potential(jl.potentials.Polynomial(3.0)),
+        reference.potential(lambda r: np.maximum(r, 0) ** 2),
+    ),
+    "restarts": (jl.Restarting.exponential_weights, reference.restarting(lambda n: reference.hedge(np.log1p(n**-0.5)))),
     "regret matching+": (lambda: jl.RegretMatching(plus=True), reference.regret_matching(plus=True)),
 }
-BELIEVERS = [
+CHECKED = [
+    jl.Hedge(jl.schedules.Power(2, -0.5), PRIOR, optimism=0.7),
+    jl.SmoothFictitiousPlay(0.2, 0.1),
+    jl.RegretMatching(plus=True),
+    jl.InternalHedge(0.5),
+    jl.Potential(jl.potentials.Polynomial(3.0)),
+    jl.Restarting.exponential_weights(),
+    jl.Exp3(0.1),
+    jl.Bandit(jl.RegretMatching(), 0.2, payoff_range=(-1, 2)),
     jl.FictitiousPlay(),
     jl.FictitiousPlay(jl.beliefs.Window(5), jl.responses.Smoothed(0.1, jl.responses.Tsallis(0.5))),
     jl.FictitiousPlay(jl.beliefs.BaseRateNeglect(0.9, estimate="mean"), jl.responses.Logit(0.1)),
@@ -41,19 +55,13 @@ def test_matches_its_definition_in_float64(make, rule, float64):
         assert_matches(run, reference.play_game([a[index] for a in games.payoffs], [rule] * 2, 70), index, 1e-12)
 
 
-@each_rule
-def test_meets_the_contract(make, rule):
-    jl.check_learner(make())
-
-
-@pytest.mark.parametrize("learner", BELIEVERS, ids=lambda learner: " ".join(repr(learner).split()))
-def test_belief_learners_meet_the_contract(learner):
+@pytest.mark.parametrize("learner", CHECKED, ids=lambda learner: " ".join(repr(learner).split()))
+def test_meets_the_contract(learner):
     jl.check_learner(learner)
 
 
 def test_every_built_in_learner_is_listed():
-    learners = [*(make() for make, _ in RULES.values()), *BELIEVERS]
-    assert {type(learner).__name__ for learner in learners} == set(jl.learners.__all__)
+    assert {type(learner).__name__ for learner in CHECKED} == set(jl.learners.__all__)
 
 
 @pytest.mark.parametrize(

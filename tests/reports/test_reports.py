@@ -16,7 +16,7 @@ def test_a_run_prints_as_a_table():
     heading, _, _, first, second, *rest = repr(play(record=5)).splitlines()
     assert heading.startswith("2 runs, 10 rounds of expected play")
     assert " ".join(first.split()) == "Ann 0.7500 ± 0.2500 0.250 ± 0.250 up 0.7500 ± 0.2500 0.7500 ± 0.2500"
-    assert second.split()[:2] == ["down", "0.2500"] and rest[-1] == "history: 2 rounds recorded"
+    assert second.split()[:2] == ["down", "0.2500"] and rest[-1] == "history entries: 2"
 
 
 def test_many_actions_print_briefly_and_names_cannot_drive_the_terminal():

@@ -1,47 +1,19 @@
-"""The theorems' bounds, with explicit constants. Arguments broadcast, and a `utility` is `(*batch, K, Y)`.
+"""The bounds of Fudenberg and Levine (2014). A `utility` has shape `(*batch, K, Y)`."""
 
-The theorems are those of Fudenberg and Levine (2014), "Recency, consistent learning, and Nash equilibrium".
-"""
+from typing import Any
 
-import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlearn.beliefs import Beliefs, LimitedMemory, track
+from jaxlearn.core.broadcasting import broadcasting
 from jaxlearn.core.learner import Feedback
 from jaxlearn.core.sums import Sum
 from jaxlearn.core.values import as_array, require
 
-__all__ = [
-    "best_temperature",
-    "memory_error",
-    "memory_regret",
-    "memory_variance",
-    "recency_regret",
-    "recency_regret_in_paper",
-    "stationary_variance",
-]
 
-P = ParamSpec("P")
-
-
-def _broadcasting(bound: Callable[P, Array]) -> Callable[P, Array]:
-    """Lets arguments of different ranks broadcast, even if the caller has told JAX to forbid it."""
-
-    @functools.wraps(bound)
-    def allowing(*arguments: P.args, **options: P.kwargs) -> Array:
-        with jax.numpy_rank_promotion("allow"):
-            return bound(*arguments, **options)
-
-    return allowing
-
-
-@_broadcasting
+@broadcasting
 def memory_error(size: Any, num_outcomes: Any, adaptive: bool = False) -> Array:
     """Theorem 1: bounds the expected L1 distance of a limited memory from the recursive belief.
 
@@ -63,7 +35,7 @@ def memory_variance(memory: LimitedMemory, outcomes: Any, num_outcomes: int) -> 
     return track(_Variance(memory), outcomes, num_outcomes)
 
 
-@_broadcasting
+@broadcasting
 def stationary_variance(memory: LimitedMemory, frequency: Any) -> Array:
     """The long-run variance of the memory's belief in an outcome that comes independently with `frequency`."""
     require(memory, LimitedMemory, "memory", "a jl.beliefs.LimitedMemory")
@@ -74,7 +46,7 @@ def stationary_variance(memory: LimitedMemory, frequency: Any) -> Array:
     return frequency * (1 - frequency) * (1 / size + (1 - 1 / size) * also / (2 - also))
 
 
-@_broadcasting
+@broadcasting
 def recency_regret(rounds: Any, utility: Any, temperature: Any, recency: Any, prior: Any = None) -> Array:
     """Theorem 2, tightened: bounds `WeightedRegret(recency)` on every sequence of outcomes.
 
@@ -90,7 +62,7 @@ def recency_regret(rounds: Any, utility: Any, temperature: Any, recency: Any, pr
     return _regret(rounds, _as_utility(utility), temperature, recency, recency, prior)
 
 
-@_broadcasting
+@broadcasting
 def recency_regret_in_paper(rounds: Any, actions: Any, payoff_bound: Any, zeta: Any, recency: Any) -> Array:
     """Theorem 2 as printed, `7U (1 / (μ Λ) + ζ + B μ / ζ)`, with `B = 2 log(K) / 7`.
 
@@ -102,14 +74,14 @@ def recency_regret_in_paper(rounds: Any, actions: Any, payoff_bound: Any, zeta: 
     return 7 * payoff_bound * (_prior_odds(rounds, recency) + zeta + 2 / 7 * jnp.log(actions) * recency / zeta)
 
 
-@_broadcasting
+@broadcasting
 def best_temperature(utility: Any, recency: Any) -> Array:
     """The temperature that minimizes `recency_regret` in the long run, where it is `D · sqrt(recency · log(K) / 2)`."""
     utility, recency = _as_utility(utility), as_array(recency, "recency", "(0, 1]")
     return _swing(utility) * jnp.sqrt(recency / (8 * float(np.log(utility.shape[-2]))))
 
 
-@_broadcasting
+@broadcasting
 def memory_regret(
     rounds: Any, utility: Any, temperature: Any, memory: LimitedMemory, slack: Any = 0.0, adaptive: bool = False
 ) -> Array:

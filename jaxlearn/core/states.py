@@ -1,12 +1,14 @@
 """Checks, while tracing, what users' learners, environments and measures return."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.core.learner import Learner
+from jaxlearn.core.graph import depends_on
+from jaxlearn.core.learner import Learner, Problem
 from jaxlearn.core.values import float_dtype
 
 
@@ -47,3 +49,19 @@ def strategy_of(learner: Learner, state: Any, actions: int) -> Float[Array, " ac
     if strategy.shape != (actions,):
         raise ValueError(f"{type(learner).__name__}.strategy must have shape ({actions},), got {strategy.shape}")
     return strategy
+
+
+def begin_learner(learner: Learner, problem: Problem) -> Any:
+    """Returns the learner's first state, or raises if it would ignore the start that it was given."""
+
+    def init(starts: tuple[Array | None, Array | None]) -> Any:
+        return first_state(
+            learner.init(dataclasses.replace(problem, start=starts[0], outcome_start=starts[1])), learner
+        )
+
+    if problem.start is not None and not depends_on(init, (problem.start, problem.outcome_start)):
+        raise ValueError(
+            f"{type(learner).__name__} cannot honor start=: its first state uses neither problem.start "
+            "nor the other players' starts"
+        )
+    return first_state(learner.init(problem), learner)
