@@ -9,7 +9,7 @@ demo: $(VENV)/.with-core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.with-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 check: $(VENV)/.with-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Settings for the tests and the docstrings' examples."""
 
 import contextlib
+import gc
 import math
 import os
 from pathlib import Path
@@ -12,6 +13,8 @@ import jaxlearn as jl
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 2)
+# Tracing makes millions of short-lived objects, and collecting them so often costs a twentieth of the suite's time.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)

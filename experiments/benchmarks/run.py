@@ -157,7 +157,8 @@ def race_flow(duration=50.0, tolerance=1e-5):
     with jax.enable_x64(True):
         exact = jax.device_get(plain_jax.replicator(*(np.float64(x) for x in games.payoffs), duration, 1e-11))
     print(
-        "\n| Replicator, 4,096 of 3×3 to time 50 | Time, ms | Ratio | Target | Median error | Largest error | First call, s |"
+        "\n| Replicator, 4,096 of 3×3 to time 50 | Time, ms "
+        "| Ratio | Target | Median error | Largest error | First call, s |"
     )
     print("|---|--:|--:|---|--:|--:|--:|")
     for (name, call), target in zip(calls.items(), ("3×, no worse error", ""), strict=True):
@@ -165,7 +166,8 @@ def race_flow(duration=50.0, tolerance=1e-5):
         errors = np.max([abs(np.asarray(own) - true).reshape(4096, -1).max(1) for own, true in pairs], 0)
         ratio = times["vmap of diffeqsolve"] / times[name]
         print(
-            f"| {name} | {1e3 * times[name]:.0f} | {ratio:.1f}× | {target} | {np.median(errors):.1e} | {errors.max():.1e} | {first[name]:.1f} |"
+            f"| {name} | {1e3 * times[name]:.0f} | {ratio:.1f}× | {target} "
+            f"| {np.median(errors):.1e} | {errors.max():.1e} | {first[name]:.1f} |"
         )
 
 

@@ -34,7 +34,7 @@ class Discounting(Beliefs):
 
     def drift(self, state: Sum, feedback: Feedback) -> Float[Array, " outcomes"]:
         decay, gain = self.decay_and_gain()
-        return gain * feedback.outcome - decay * state.value
+        return feedback.outcome * gain - state.value * decay
 
     def update(self, state: Sum, feedback: Feedback) -> Sum:
         return state.add(self.drift(state, feedback))

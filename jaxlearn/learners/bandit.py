@@ -140,7 +140,7 @@ class Exp3(PartialInformation):
         if tuning == "best":
             return cls(jnp.minimum(1, jnp.sqrt(actions * math.log(actions) / ((math.e - 1) * rounds))), **options)
         exploration = rounds ** (-1 / 3)
-        return cls(exploration, exploration**2 if tuning == "analysis" else None, **options)
+        return cls(exploration, rate=exploration**2 if tuning == "analysis" else None, **options)
 
     def inner(self, actions: int) -> Learner:
         return Hedge(self.exploration / actions if self.rate is None else self.rate)

@@ -15,7 +15,7 @@ TIGHT, KEY = {"rtol": 1e-11, "atol": 1e-12}, jax.random.key(0)
 
 
 def by_scipy(payoffs, strategy, drift, first, duration):
-    """Solves a two-player game for states of shape (2, K). `drift` takes the time, a state, its payoffs and strategy."""
+    """Solves a two-player game for states of shape (2, K). `drift` takes (time, state, payoffs, strategy)."""
     a, b = (np.asarray(array, float) for array in payoffs)
 
     def field(t, flat):
