@@ -2,6 +2,7 @@ import itertools
 
 import jax
 import numpy as np
+import reference
 
 import jaxlearn as jl
 
@@ -53,3 +54,11 @@ def test_a_coarse_equilibrium_that_is_not_correlated():
     game, ties = jl.games.rock_paper_scissors(), np.eye(3) / 3
     assert jl.analysis.coarse_correlated_gap(game, ties) < 1e-7
     np.testing.assert_allclose(jl.analysis.correlated_gap(game, [ties, np.full((3, 3), 1 / 9)]), [1 / 3, 0], atol=1e-7)
+
+
+def test_the_invariant_measure_of_many_states(float64):
+    matrix, nudge = np.random.default_rng(0).normal(size=(2, 12, 12))
+    measure, slope = jax.jvp(jl.analysis.invariant_measure, (matrix,), (nudge,))
+    np.testing.assert_allclose(measure, reference.invariant_measure(matrix), atol=1e-13)
+    ahead, behind = (reference.invariant_measure(matrix + step * nudge) for step in (1e-5, -1e-5))
+    np.testing.assert_allclose(slope, (ahead - behind) / 2e-5, atol=1e-8)

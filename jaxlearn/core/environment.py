@@ -104,6 +104,11 @@ class Environment(eqx.Module):
         return type(self).update is Environment.update
 
     @property
+    def varies_with_time(self) -> bool:
+        """Whether payoffs depend on `moves.time`, so that `flow` must look often even while nothing happens."""
+        return False
+
+    @property
     def jumps(self) -> Array | None:
         """The times at which payoffs jump, which `flow` must not integrate across."""
         return None

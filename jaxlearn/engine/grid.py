@@ -22,6 +22,7 @@ class Grid(eqx.Module):
     lengths: Array
     rows: Array
     draws: Array
+    duration: Array
 
 
 class Cut(NamedTuple):
@@ -67,6 +68,7 @@ def cut(environment: Environment, began: Any, duration: Any, record: Any, hold: 
         finish(xp.diff(points), real),
         finish(xp.cumsum(new_row), np.int32),
         finish(drawn, bool),
+        finish(points[-1], real),
     )
     return Cut(grid, stops, None if record is None else finish(began + entries, real), ok)
 

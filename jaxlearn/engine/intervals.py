@@ -46,6 +46,11 @@ class Intervals(Job):
     def loop_bound(self) -> int:
         return self.max_steps
 
+    @property
+    def _duration(self) -> Array:
+        """For sizing steps, which takes no part in derivatives."""
+        return jax.lax.stop_gradient(self.grid.duration)
+
     def clock(self, steps: Int[Array, ""]) -> Array:
         return self.grid.times[steps]
 
@@ -54,7 +59,7 @@ class Intervals(Job):
         tables = (self.environment.utility_of(player) for player in range(len(self.learners)))
         sizes = [jnp.max(jnp.abs(table)) for table in tables if table is not None]
         unit = jax.lax.stop_gradient(jnp.max(jnp.stack([solve.unit, *sizes])))
-        first = jax.lax.stop_gradient(1e-4 * (self.grid.times[-1] - self.grid.times[0]))
+        first = 1e-4 * self._duration
         solve = solve._replace(unit=unit, proposal=jnp.where(solve.proposal > 0, solve.proposal, first))
         if self.sample:
             solve = jax.tree.map(
@@ -119,6 +124,9 @@ class Intervals(Job):
         solve, length = carry.environment, self.grid.lengths[step]
         began, end = self.grid.times[step], self.grid.times[step + 1]
         wanted = solve.proposal if self.fixed_step is None else self.fixed_step
+        if self.fixed_step is None and self.environment.varies_with_time:
+            # Over a flat stretch steps would grow without limit, and miss whatever comes next.
+            wanted = jnp.minimum(wanted, self._duration / 100)
         # A step that would leave a sliver of the interval takes the sliver too.
         last = elapsed + 1.001 * wanted >= length
         reached = jnp.where(last, length, elapsed + wanted)

@@ -58,6 +58,10 @@ class Signal(Environment):
         return (self.size,)
 
     @property
+    def varies_with_time(self) -> bool:
+        return True
+
+    @property
     def jumps(self) -> Array | None:
         return self.jump_times
 

@@ -11,6 +11,8 @@ from jaxlearn.core.learner import Feedback, Learner, Problem
 from jaxlearn.core.sums import Sum
 from jaxlearn.responses.rules import log_of_start, logit
 
+_UNROLLED = 7
+
 
 class InternalHedgeState(NamedTuple):
     regrets: Sum
@@ -54,17 +56,36 @@ def log_invariant_measure(log_rates: Float[Array, "actions actions"]) -> Float[A
 
     It never subtracts probabilities, so it stays accurate where a linear solve fails.
     """
-    arrivals = []
-    for last in range(len(log_rates) - 1, 0, -1):
-        # Removing a state sends what would have entered it on to where it would have gone.
-        leaving = log_rates[last, :last]
-        arrivals.append(log_rates[:last, last] - _log_sum_exp(leaving))
-        detours = arrivals[-1][:, None] + leaving[None, :]
-        log_rates = jax.lax.optimization_barrier(_log_add_exp(log_rates[:last, :last], detours))
-    logs = jnp.zeros(1, log_rates.dtype)
-    for arriving in reversed(arrivals):
-        logs = jnp.append(logs, _log_sum_exp(logs + arriving))
-    return logs
+    size = len(log_rates)
+    if size == 1:
+        return jnp.zeros(1, log_rates.dtype)
+    if size <= _UNROLLED:
+        smaller, arriving = _remove(log_rates, size - 1)
+        logs = log_invariant_measure(jax.lax.optimization_barrier(smaller))
+        return jnp.append(logs, _log_sum_exp(logs + arriving))
+
+    def remove(log_rates: Array, last: Array) -> tuple[Array, Array]:
+        smaller, arriving = _remove(log_rates, last)
+        return jnp.pad(smaller, (0, 1)), arriving
+
+    def restore(logs: Array, removed: tuple[Array, Array]) -> tuple[Array, None]:
+        return jnp.where(jnp.arange(size) == removed[0], _log_sum_exp(logs[:-1] + removed[1]), logs), None
+
+    # A loop cannot shrink its matrix, so it wastes work, but it compiles as fast at any size.
+    states = jnp.arange(1, size)
+    _, arrivals = jax.lax.scan(remove, log_rates, states, reverse=True)
+    return jax.lax.scan(restore, jnp.zeros(size, log_rates.dtype), (states, arrivals))[0]
+
+
+def _remove(log_rates: Array, last: Array | int) -> tuple[Array, Array]:
+    """Removes state `last`, sending what would enter it on to where it would go. Later states are gone already.
+
+    Returns the matrix less its final row and column, and each state's rate into `last` over the rate out of it.
+    """
+    kept, never = jnp.arange(len(log_rates) - 1) < last, jnp.finfo(log_rates.dtype).min / 4
+    leaving = jnp.where(kept, log_rates[last, :-1], never)
+    arriving = jnp.where(kept, log_rates[:-1, last] - _log_sum_exp(leaving), never)
+    return _log_add_exp(log_rates[:-1, :-1], arriving[:, None] + leaving[None, :]), arriving
 
 
 def _log_add_exp(first: Array, second: Array) -> Array:

@@ -279,3 +279,10 @@ CASES = {
 def test_bad_input(message):
     with pytest.raises((TypeError, ValueError), match=message):
         CASES[message]()
+
+
+def test_a_bump_after_a_flat_stretch_is_noticed():
+    bump = jl.Signal(lambda t, when: jnp.array([0, jnp.exp(-4 * (t - when) ** 2)]), np.linspace(5, 95, 64))
+    np.testing.assert_allclose(
+        jl.flow(bump, jl.Hedge(1.0), 100.0).strategy[0][:, 1], special.expit(np.sqrt(np.pi) / 2), atol=1e-5
+    )
