@@ -17,12 +17,14 @@ from jaxlearn.core.values import as_count, float_dtype, require
 from jaxlearn.engine.play import play
 from jaxlearn.engine.run import Run, RunFailed
 from jaxlearn.environments.stream import Stream
+from jaxlearn.potentials import PotentialFunction
 from jaxlearn.responses import Regularizer, Response
 from jaxlearn.schedules import Schedule
 
 # Enough runs for the engine to give each a lane, as it does in a large batch.
 _RUNS = 64
 _ROUNDS = 12
+_PARTS = (Beliefs, Learner, PotentialFunction, Regularizer, Response, Schedule)
 
 
 def check_learner(learner: Learner, actions: int | None = None, outcomes: int | None = None) -> None:
@@ -125,9 +127,7 @@ def _compiles_once(trial: _Trial) -> None:
         for field in dataclasses.fields(module):
             value = getattr(module, field.name)
             parts = jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, eqx.Module))
-            pending += [
-                part for part in parts if isinstance(part, Learner | Schedule | Beliefs | Response | Regularizer)
-            ]
+            pending += [part for part in parts if isinstance(part, _PARTS)]
             static_float = field.metadata.get("static") and any(isinstance(part, float) for part in parts)
             whole_float = field.type in (float, "float") and type(value) is int
             _demand(not (static_float or whole_float), f"{field.name}={value} is compiled in; use jl.field()")

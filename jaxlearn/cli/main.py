@@ -88,6 +88,8 @@ def play(
         seconds = time.perf_counter() - began
     except (OSError, TypeError, ValueError, jl.RunFailed) as error:
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+        if "jax.random.key" in message:
+            message = "this learner needs random draws: pass --seed or --runs"
         typer.echo(f"Error: {text.printable(message, longest=500)}", err=True)
         raise typer.Exit(1) from None
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlearn.core.fields import leaves
+from jaxlearn.core.fields import is_dynamic, leaves
 from jaxlearn.core.learner import Feedback, Learner, Problem, Setting
 from jaxlearn.core.sums import Sum
 from jaxlearn.core.values import as_module, is_traced
@@ -39,8 +39,8 @@ class Potential(Learner):
         if not setting.continuous or is_traced(self):
             return
         # No built-in gradient at 0 shrinks as a parameter grows, so the least of each is the one to try.
-        batched = any(leaf.batch for leaf in leaves(self))
-        least = jax.tree.map(lambda array: np.asarray(array).min(), self.potential) if batched else self.potential
+        lowest = iter([np.asarray(leaf.value).min(tuple(range(len(leaf.batch)))) for leaf in leaves(self.potential)])
+        least = jax.tree.map(lambda leaf: next(lowest) if is_dynamic(leaf) else leaf, self.potential)
         with jax.ensure_compile_time_eval():
             direction = least.direction(jnp.zeros(setting.actions))
         if not is_traced(direction) and not np.asarray(direction).any():

@@ -70,6 +70,7 @@ def test_the_table_with_a_start():
         ("chicken", "Hedge(-1)", [], "rate must be at least 0"),
         ("chicken", "Hedge(1e999)", [], "rate must be finite"),
         ("chicken", f"Hedge({'9' * 400})", [], "rate must be finite"),
+        ("coordination", "Exp3(0.1)", [], "pass --seed or --runs"),
         ("chicken", "Hedge(1/0)", [], "must have a finite value"),
         ("chicken", "Hedge(9**9**9)", [], "expressions are not evaluated"),
         ("chicken", "Hedge(Hedge(1))", [], "a rate must be a number"),

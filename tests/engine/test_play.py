@@ -211,3 +211,13 @@ def test_nothing_keeps_the_inputs_alive():
     del game
     gc.collect()
     assert payoffs() is None
+
+
+def test_the_layout_for_accelerators_gives_the_same_results(monkeypatch):
+    def call():
+        return jl.play(random_game((3, 3), 37), jl.SmoothFictitiousPlay(0.1, 0.1), 70, key=jax.random.key(0), record=30)
+
+    tuned = call()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert_trees_close(call().history, tuned.history)
+    jax.jit(call).trace().lower(lowering_platforms=("cuda",))
