@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxlearn.beliefs.conversions import recency_from_growth, recency_from_retention
-from jaxlearn.beliefs.process import Beliefs, first_belief
+from jaxlearn.beliefs.process import Beliefs, first_belief, proportions
 from jaxlearn.core.fields import field
 from jaxlearn.core.learner import Feedback
 from jaxlearn.core.sums import Sum
@@ -28,9 +28,7 @@ class Discounting(Beliefs):
         return Sum.of(first_belief(outcomes, start, self.prior))
 
     def belief(self, state: Sum) -> Float[Array, " outcomes"]:
-        # Rounding can leave a count that has decayed away just below 0.
-        counts = jnp.where(state.value < 0, 0, state.value)
-        return counts / jnp.sum(counts)
+        return proportions(state.value)
 
     def drift(self, state: Sum, feedback: Feedback) -> Float[Array, " outcomes"]:
         decay, gain = self.decay_and_gain()
@@ -124,7 +122,7 @@ class BaseRateNeglect(Discounting):
 
     def belief(self, state: Sum) -> Float[Array, " outcomes"]:
         weights = self.posterior(state) if self.estimate == "mean" else state.value
-        return super().belief(Sum.of(jnp.where(jnp.sum(weights) > 0, weights, 1)))
+        return proportions(jnp.where(jnp.sum(weights) > 0, weights, 1))
 
     def posterior(self, state: Sum) -> Float[Array, "*batch outcomes"]:
         """Returns the parameters `a` of the Dirichlet density."""

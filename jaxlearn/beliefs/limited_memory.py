@@ -25,7 +25,7 @@ class LimitedMemory(Beliefs):
         >>> print(jl.beliefs.track(memory, [1], num_outcomes=2, key=jax.random.key(0)))
         [[0.75 0.25]]
 
-    The state is the count of each outcome, so a round costs about the same at any size. Where the
+    The state is the count of each outcome, so the cost of a round is bounded at any size. Where the
     outcome is a distribution, as with `sample=False`, one is drawn from it.
 
     Attributes:

@@ -46,3 +46,9 @@ def first_belief(outcomes: int, start: Array | None, prior: Array | None = None)
     """The start if there is one, or else the prior, or else the uniform distribution."""
     weights = prior if start is None else start
     return jnp.full(outcomes, 1 / outcomes) if weights is None else weights / jnp.sum(weights)
+
+
+def proportions(counts: Float[Array, " outcomes"]) -> Float[Array, " outcomes"]:
+    """`counts` over their sum. Rounding can leave one that has faded away just below 0."""
+    counts = jnp.where(counts < 0, 0, counts)
+    return counts / jnp.sum(counts)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.beliefs.process import Beliefs, first_belief
+from jaxlearn.beliefs.process import Beliefs, first_belief, proportions
 from jaxlearn.core.learner import Feedback
 from jaxlearn.core.values import as_count
 
@@ -37,8 +37,7 @@ class Window(Beliefs):
         return WindowState(jnp.zeros((self.size, outcomes)).at[0].set(first), first, jnp.zeros(outcomes))
 
     def belief(self, state: WindowState) -> Float[Array, " outcomes"]:
-        total = jnp.where(state.total < 0, 0, state.total)
-        return total / jnp.sum(total)
+        return proportions(state.total)
 
     def update(self, state: WindowState, feedback: Feedback) -> WindowState:
         slot, lap = (feedback.round - 1) % self.size, state.lap + feedback.outcome

@@ -131,8 +131,8 @@ class _Variance(Beliefs):
         surprise = jnp.abs(mean.value - feedback.outcome)
         added = (recency * (1 - recency) - covariance) * surprise / size + covariance * surprise**2
         return (
-            mean.discount_and_add(recency, recency * feedback.outcome),
-            variance.discount_and_add(recency * (2 - recency) - covariance, added),
+            mean.add(recency * feedback.outcome - recency * mean.value),
+            variance.add(added - (recency * (2 - recency) - covariance) * variance.value),
         )
 
 

@@ -34,6 +34,11 @@ def as_key(key: Any) -> PRNGKeyArray:
     raise TypeError(f"key must be a JAX key, such as jax.random.key(0), got {key!r:.60}")
 
 
+def as_key_data(key: Any) -> UInt32[Array, "*batch 2"] | None:
+    """Converts JAX keys, if any are given, to the plain integers that the engine batches."""
+    return None if key is None else jax.random.key_data(as_key(key))
+
+
 class Dice:
     """The random numbers of one run in one round. Each `seat` has its own."""
 

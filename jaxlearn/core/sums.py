@@ -33,10 +33,6 @@ class Sum(eqx.Module):
         value = self.value + corrected
         return Sum(value, jax.lax.stop_gradient(corrected - (value - self.value)))
 
-    def discount_and_add(self, decay: ArrayLike, term: ArrayLike) -> "Sum":
-        """Returns `(1 - decay) · sum + term`, without forming `1 - decay`, which float32 gets wrong near 1."""
-        return self.add(term - decay * self.value)
-
 
 def move(state: Any, change: Any) -> Any:
     """Adds `change` to `state`. It has `None` where nothing moves, and a plain array for a `Sum`."""

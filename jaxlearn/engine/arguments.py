@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.core.draws import as_key
+from jaxlearn.core.draws import as_key_data
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner, Setting
 from jaxlearn.core.measure import Measure
@@ -34,7 +34,7 @@ def job_fields(
     learners = _as_learners(learners, len(environment.actions))
     if sample is not None:
         require(sample, bool, "sample", "True or False")
-    key = None if key is None else jax.random.key_data(as_key(key))
+    key = as_key_data(key)
     measures = None if measures is None else _as_measures(measures)
     played, carry, rank = constant(np.zeros((), float_dtype() if continuous else np.int32)), None, 0
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxlearn.core.draws import as_key
+from jaxlearn.core.draws import as_key, as_key_data
 from jaxlearn.core.fields import Declaration, check_sizes, declare
 from jaxlearn.core.learner import Feedback, Learner, Problem, Setting
 from jaxlearn.core.states import begin_learner, next_state, strategy_of
@@ -58,7 +58,7 @@ class Online(eqx.Module):
         else:
             outcome = as_index(outcome, "outcome", self.utility.shape[-1])
         action = None if action is None else as_index(action, "action", actions)
-        updates = Batch.of(_Update(self, payoffs, outcome, action, _key_data(key)))
+        updates = Batch.of(_Update(self, payoffs, outcome, action, as_key_data(key)))
         if updates.shape != tuple(batch):
             raise ValueError(
                 f"this learner has batch shape {tuple(batch)}, but the update has {updates.shape}: "
@@ -101,7 +101,7 @@ def online(
     start = None if start is None else as_start(start, actions, "start")
     learner.validate(Setting(actions, concrete(utility), concrete(start)))
     copies = np.zeros(as_shape(batch, "batch"), bool)
-    state, strategy = _call_each(Batch.of(_Start(learner, actions, copies, utility, start, _key_data(key))))
+    state, strategy = _call_each(Batch.of(_Start(learner, actions, copies, utility, start, as_key_data(key))))
     return Online(learner, state, strategy, constant(np.int32(0)), utility)
 
 
@@ -134,10 +134,6 @@ class _Update(eqx.Module):
         feedback = Feedback(seen[0], now.strategy, now.round + 1, self.action, seen[1], key, now.utility)
         state = next_state(now.state, now.learner.update(now.state, feedback), now.learner)
         return state, strategy_of(now.learner, state, len(now.strategy))
-
-
-def _key_data(key: Array | None) -> Array | None:
-    return None if key is None else jax.random.key_data(as_key(key))
 
 
 def _call_each(calls: Batch) -> Any:
