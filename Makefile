@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check format experiments bench peers clean
+.PHONY: demo test test-slow check format experiments bench peers clean
 
 demo: $(VENV)/.with-core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.with-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.with-dev
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m slow $(ARGS)
 
 check: $(VENV)/.with-dev
 	$(BIN)/ruff check .
@@ -21,7 +24,7 @@ format: $(VENV)/.with-dev
 	$(BIN)/ruff check --fix .
 
 # All of them run even if one fails. Files that start with an underscore are their helpers.
-experiments: $(VENV)/.with-experiments
+experiments: $(VENV)/.with-core
 	@status=0; for script in experiments/[a-z]*.py; do $(BIN)/python $$script || status=1; done; exit $$status
 
 # The peer libraries have no wheels for some platforms, and the benchmark runs without them.

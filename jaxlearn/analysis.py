@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from jaxlearn.core.broadcasting import broadcasting
 from jaxlearn.core.values import as_array, require
 from jaxlearn.environments.game import Game
+from jaxlearn.environments.tables import own_action_first
 from jaxlearn.learners.internal_hedge import log_invariant_measure
 
 __all__ = ["coarse_correlated_gap", "correlated_gap", "invariant_measure", "strict_equilibria"]
@@ -92,14 +93,11 @@ def _swap_gains(game: Game, joint: Any) -> list[Array]:
         raise ValueError(f"joint must end in the game's shape {game.actions}, got {joint.shape}")
     as_array(joint.reshape(*joint.shape[:-players], -1), "joint", "simplex")
 
-    def own_action_first(array: Array, player: int) -> Array:
-        return jnp.moveaxis(array, player - players, -players).reshape(
-            *array.shape[:-players], game.actions[player], -1
-        )
-
     gains = []
     for player, payoffs in enumerate(game.payoffs):
-        utility = own_action_first(payoffs, player)
-        earned = jnp.matmul(own_action_first(joint, player), (utility - utility[..., :1, :]).mT, precision="highest")
+        utility = own_action_first(payoffs, player, players)
+        earned = jnp.matmul(
+            own_action_first(joint, player, players), (utility - utility[..., :1, :]).mT, precision="highest"
+        )
         gains.append(earned - jnp.diagonal(earned, axis1=-2, axis2=-1)[..., None])
     return gains

@@ -50,6 +50,44 @@ def regret_matching(plus=False):
     return rule
 
 
+def experience_weighted(phi, rho, delta, sensitivity, first_experience, first_attractions=0.0):
+    def rule(seen, played):
+        attractions, experience = first_attractions + np.zeros(seen.shape[1]), first_experience
+        for payoffs, chosen in zip(seen, played, strict=True):
+            attractions = phi * experience * attractions + (delta + (1 - delta) * chosen) * payoffs
+            experience = rho * experience + 1
+            attractions /= experience
+        return softmax(sensitivity * attractions)
+
+    return rule
+
+
+def ada_hedge(seen, played):
+    gap, actions = 0.0, seen.shape[1]
+    for payoffs, strategy in zip(seen, played, strict=True):
+        rate = np.log(actions) / gap if gap else None
+        mixed = payoffs.max() + (np.log(strategy @ np.exp(rate * (payoffs - payoffs.max()))) / rate if gap else 0)
+        gap += mixed - strategy @ payoffs
+    return softmax(seen.sum(0) * (np.log(actions) / gap if gap else 0))
+
+
+def ml_pol(seen, played):
+    regrets = seen - (seen * played).sum(1, keepdims=True)
+    if not (regrets.sum(0) > 0).any():
+        return np.full(seen.shape[1], 1 / seen.shape[1])
+    weights = np.maximum(regrets.sum(0), 0) / (np.max(regrets**2) + np.sum(regrets**2, 0))
+    return weights / weights.sum()
+
+
+def fixed_share(rate, share):
+    def rule(seen, played):
+        if not len(seen):
+            return np.full(seen.shape[1], 1 / seen.shape[1])
+        return (1 - share) * softmax(np.log(played[-1]) + rate * seen[-1]) + share / seen.shape[1]
+
+    return rule
+
+
 def invariant_measure(matrix):
     rates = np.exp(matrix) * (1 - np.eye(len(matrix)))
     system = np.vstack([rates.T - np.diag(rates.sum(1)), np.ones(len(matrix))])

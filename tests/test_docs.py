@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,13 +17,15 @@ PAGES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_code_runs(page, monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_a_pages_code_runs(page, monkeypatch, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {"__name__": "manual"}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(compile(block, page.name, "exec", dont_inherit=True), names)
-    for command in re.findall(r"^jaxlearn (play .*)", text, re.MULTILINE):
+    for command in re.findall(r"^jaxlearn (\w+ .*)", text.replace("\\\n", ""), re.MULTILINE):
         assert CliRunner().invoke(app, shlex.split(command)).exit_code == 0, command
 
 
@@ -31,3 +34,15 @@ def test_the_demo_prints_a_table_and_saves_a_figure(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "4,096 runs, 10,000 rounds of sampled play" in printed and "rounds per second" in printed
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_learned_source_weights_help_the_worst_group():
+    even, learned = runpy.run_path(str(ROOT / "examples" / "source_weights.py"))["main"]()
+    assert max(learned) < 0.7 * max(even)
+
+
+@pytest.mark.slow
+def test_a_network_trained_through_play_beats_the_best_rate():
+    hedge, network = runpy.run_path(str(ROOT / "examples" / "learned_learner.py"))["main"]()
+    assert network > hedge + 0.02

@@ -2,8 +2,7 @@
 
     python experiments/benchmarks/run.py [part of a job's name]
 
-Contenders take turns in one process, warmed up, on every core. Each time is a median, and counts only once
-the contenders' results agree.
+A time counts only once the contenders' results agree.
 """
 
 import functools
@@ -11,7 +10,6 @@ import os
 import platform
 import statistics
 import sys
-import time
 from typing import NamedTuple
 
 import jax
@@ -19,11 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 import plain_jax
 import plain_numba
+from layers import race_aggregation, race_fits, race_gradients
 from peers import PEERS
+from timing import REPEATS, seconds, take_turns
 
 import jaxlearn as jl
 
-REPEATS = 5
 RATE, TEMPERATURE, RECENCY, DECAY, EXPLORATION = 0.1, 0.1, 0.05, 0.99, 0.1
 
 
@@ -128,23 +127,6 @@ def check_agreement(job, calls):
                 assert abs(gap).max() < 1e-4, f"{job.name} disagrees by {abs(gap).max()}"
 
 
-def seconds(call, *arguments):
-    began = time.perf_counter()
-    jax.block_until_ready(call(*arguments))
-    return time.perf_counter() - began
-
-
-def take_turns(calls, *arguments):
-    """Returns each contender's median time."""
-    times = {name: [] for name in calls}
-    for _ in range(REPEATS):
-        for name, call in calls.items():
-            # Idle workers of the last contender spin for a moment, and would take a core from the next.
-            time.sleep(0.05)
-            times[name].append(seconds(call, *arguments))
-    return {name: statistics.median(own) for name, own in times.items()}
-
-
 def race_flow(duration=50.0, tolerance=1e-5):
     games = jl.games.random(jax.random.key(0), (3, 3), 4096)
 
@@ -220,10 +202,16 @@ def main(wanted=""):
     for job in JOBS:
         if wanted in job.name:
             race(job)
-    if wanted in "Memory":
-        time_memory_sizes()
-    if wanted in "Replicator":
-        race_flow()
+    others = {
+        "Memory": time_memory_sizes,
+        "Replicator": race_flow,
+        "grad": race_gradients,
+        "fit": race_fits,
+        "aggregate": race_aggregation,
+    }
+    for name, other in others.items():
+        if wanted in name:
+            other()
     if not wanted:
         time_peers()
 

@@ -85,3 +85,12 @@ def pick(strategy: Float[Array, " actions"], uniform: Float[Array, ""]) -> Int[A
     (picked, _), _ = jax.lax.scan(visit, (jnp.int32(0), jnp.zeros_like(uniform)), actions, unroll=_UNROLL)
     # Without the barrier, XLA repeats the search for every number that depends on the action.
     return jax.lax.optimization_barrier(picked)
+
+
+@jax.jit
+def scored(action: Int[Array, "..."]) -> Int[Array, "..."]:
+    """Marks a draw whose probability `jl.expectation` is told."""
+    return jnp.astype(action, jnp.int32)
+
+
+SCORED = "scored"

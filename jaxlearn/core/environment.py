@@ -94,6 +94,10 @@ class Environment(eqx.Module):
         """The distribution of the player's outcome, where the players' `strategies` determine it."""
         return None
 
+    def log_chance(self, moves: Moves) -> Float[Array, ""] | float:
+        """The log probability of the draws that it makes from the players' strategies, for `jl.expectation`."""
+        return 0.0
+
     def payoffs_of(self, player: int) -> Array | None:
         """An array that holds every payoff that the player can get, in any member of the batch, if one is known."""
         return None

@@ -22,6 +22,16 @@ class Declaration(NamedTuple):
     shape: Axes | Callable[[Any, Array], Axes] = ()
     domain: str = "real"
     shared: bool = False
+    tunable: bool = True
+
+
+class Declared(NamedTuple):
+    """An array of a pytree, with its dotted path, and its field's declaration and owner if it has them."""
+
+    path: str
+    value: Any
+    declaration: Declaration | None
+    owner: Any
 
 
 class Leaf(NamedTuple):
@@ -41,6 +51,8 @@ def field(
     domain: str | None = None,
     *,
     shared: bool = False,
+    tunable: bool = True,
+    optional: bool = False,
     converter: Callable[[Any], Any] | None = None,
     **options: Any,
 ) -> Any:
@@ -53,9 +65,11 @@ def field(
         shape: The field's own trailing axes: sizes, `"actions"`, `"outcomes"`, or any other name for an
             axis of free length. The axes before them are batch axes.
         domain: `"real"` (the default), `"positive"`, `"nonnegative"`, `"unit"` (0 to 1), `"weights"`
-            (nonnegative with a positive sum), `"simplex"`, `"index"` (whole numbers from 0), `"count"`
-            (from 1), or an interval such as `"(0, 1]"`.
+            (nonnegative with a positive sum), `"simplex"`, `"scores"` (real, with only their differences
+            mattering), `"index"` (whole numbers from 0), `"count"` (from 1), or an interval such as `"(0, 1]"`.
         shared: The field is never batched, whatever its shape. It may be any pytree, such as a network.
+        tunable: Whether `tune` and `fit` move it when they are not told which fields are free.
+        optional: It may be `None`, whatever its default.
         converter: Applied to the value first. It may return a module, such as a schedule, to keep as it is.
         **options: Passed to `dataclasses.field`, such as `default`.
     """
@@ -63,7 +77,7 @@ def field(
     domain = domain or "real"
     find_domain(domain)
     axes = (shape,) if isinstance(shape, int | str) else tuple(shape)
-    optional = options.get("default", dataclasses.MISSING) is None
+    optional = optional or options.get("default", dataclasses.MISSING) is None
 
     def convert(value: Any) -> Any:
         value = value if converter is None else converter(value)
@@ -76,7 +90,7 @@ def field(
             raise ValueError(f"{declared.name} must have shape {_spell(axes)}, got {array.shape}")
         return array
 
-    declared = declare(Declaration(axes, domain, shared), converter=convert, **options)
+    declared = declare(Declaration(axes, domain, shared, tunable), converter=convert, **options)
     return declared
 
 
@@ -85,24 +99,35 @@ def declare(declaration: Declaration, **options: Any) -> Any:
     return eqx.field(metadata={_KEY: declaration}, **options)
 
 
+def declaration_of(field: dataclasses.Field[Any]) -> Declaration | None:
+    return field.metadata.get(_KEY)
+
+
 def is_dynamic(leaf: Any) -> bool:
     """Arrays and floats may change between calls; any other leaf is compiled in."""
     return isinstance(leaf, jax.Array | np.ndarray | np.generic | float)
 
 
-def leaves(tree: Any, path: str = "", declaration: Declaration | None = None, owner: Any = None) -> Iterator[Leaf]:
+def leaves(tree: Any, path: str = "") -> Iterator[Leaf]:
+    """Yields the dynamic leaves of `tree` with their axes, which must be declared."""
+    return (_leaf(*declared) for declared in declared_leaves(tree, path))
+
+
+def declared_leaves(
+    tree: Any, path: str = "", declaration: Declaration | None = None, owner: Any = None
+) -> Iterator[Declared]:
     """Yields the dynamic leaves of `tree`, in JAX's order."""
     if is_dynamic(tree):
-        yield _leaf(np.asarray(tree) if isinstance(tree, float) else tree, path, declaration, owner)
+        yield Declared(path, np.asarray(tree) if isinstance(tree, float) else tree, declaration, owner)
         return
     own = {}
     if isinstance(tree, eqx.Module) and not (declaration and _covers_modules(declaration)):
-        own = {f.name: f.metadata.get(_KEY) for f in dataclasses.fields(tree)}
+        own = {f.name: declaration_of(f) for f in dataclasses.fields(tree)}
         owner = tree
     for keys, child in jax.tree.leaves_with_path(tree, is_leaf=lambda node: node is not tree):
         if keys:
             name = jax.tree_util.keystr(keys, simple=True)
-            yield from leaves(child, f"{path}.{name}" if path else name, own.get(name, declaration), owner)
+            yield from declared_leaves(child, f"{path}.{name}" if path else name, own.get(name, declaration), owner)
 
 
 def check_sizes(tree: Any, sizes: Mapping[str, int | None], context: str = "") -> None:
@@ -121,7 +146,7 @@ def _covers_modules(declaration: Declaration) -> bool:
     return declaration.shared or callable(declaration.shape)
 
 
-def _leaf(value: Any, path: str, declaration: Declaration | None, owner: Any) -> Leaf:
+def _leaf(path: str, value: Any, declaration: Declaration | None, owner: Any) -> Leaf:
     if declaration is None:
         if value.ndim:
             raise TypeError(

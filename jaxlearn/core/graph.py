@@ -1,10 +1,10 @@
 """Finds the part of a traced computation that some outputs need."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import JaxprEqn, Var
+from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
 
 class Value(NamedTuple):
@@ -21,6 +21,16 @@ class Graph(NamedTuple):
     equations: Sequence[JaxprEqn]
     outputs: Sequence[Any]
     reads: frozenset[Var]
+    constants: Sequence[tuple[Var, Any]] = ()
+
+    @staticmethod
+    def of(closed: Any) -> "Graph":
+        """The graph of a closed jaxpr."""
+        jaxpr = closed.jaxpr
+        count = len(closed.consts)
+        variables = [*jaxpr.constvars, *jaxpr.invars]
+        graph = Graph.between(variables[count:], jaxpr.eqns, jaxpr.outvars, effects=True)
+        return graph._replace(constants=list(zip(variables[:count], closed.consts, strict=True)))
 
     @staticmethod
     def between(
@@ -40,3 +50,17 @@ def depends_on(function: Callable[[Any], Any], argument: Any) -> bool:
     """Whether the result of `function` is computed from any array in `argument`."""
     jaxpr = jax.make_jaxpr(function)(argument).jaxpr
     return not Graph.between(jaxpr.invars, jaxpr.eqns, jaxpr.outvars).reads.isdisjoint(jaxpr.invars)
+
+
+def all_equations(equations: Iterable[JaxprEqn]) -> Iterator[JaxprEqn]:
+    """Yields `equations`, and those in their loops, branches and calls."""
+    for equation in equations:
+        yield equation
+        for jaxpr in jaxprs_in_params(equation.params):
+            yield from all_equations(jaxpr.eqns)
+
+
+def has_forward_mode(equations: Iterable[JaxprEqn]) -> bool:
+    """Whether `jax.jvp` can pass through `equations`."""
+    names = {equation.primitive.name for equation in all_equations(equations)}
+    return names.isdisjoint({"custom_vjp_call", "pure_callback", "io_callback"})

@@ -29,6 +29,11 @@ def available(value: T | None, name: str, reason: str) -> T:
     return value
 
 
+def safe_log(values: Array) -> Array:
+    """The logarithm, with a derivative of 0 where it is `-inf`."""
+    return jnp.where(values > 0, jnp.log(jnp.where(values > 0, values, 1)), -jnp.inf)
+
+
 class Problem(eqx.Module):
     """What a learner knows before the first round.
 
@@ -108,6 +113,13 @@ class Feedback(eqx.Module):
         return self.strategy[self.action] if self._chance is None else self._chance
 
     @property
+    def played(self) -> Float[Array, " actions"]:
+        """The action drawn, one-hot, or `strategy` where none was."""
+        if self._action is None:
+            return self.strategy
+        return jax.nn.one_hot(self._action, len(self.strategy), dtype=self.strategy.dtype)
+
+    @property
     def continuous(self) -> bool:
         """Whether this is an instant of `flow`."""
         return jnp.issubdtype(self.round.dtype, jnp.floating)
@@ -123,7 +135,7 @@ class Feedback(eqx.Module):
     @property
     def regrets(self) -> Float[Array, " actions"]:
         """`payoffs - <strategy, payoffs>`, accurate even where it is far smaller than the payoffs."""
-        below_best = self.payoffs - jnp.max(self.payoffs)
+        below_best = self.payoffs - jax.lax.stop_gradient(jnp.max(self.payoffs))
         return below_best - jnp.sum(self.strategy * below_best)
 
     @property
@@ -168,6 +180,10 @@ class Learner(eqx.Module):
     @abc.abstractmethod
     def strategy(self, state: Any) -> Float[Array, " actions"]:
         """Returns the mixed strategy to play from `state`."""
+
+    def log_strategy(self, state: Any) -> Float[Array, " actions"]:
+        """Returns the logarithm of `strategy`, for `fit`. Define it where a probability could underflow."""
+        return safe_log(self.strategy(state))
 
     def update(self, state: Any, feedback: Feedback) -> Any:
         """Returns the next state, with the structure, shapes and dtypes of `state`: by default, `state + drift`."""

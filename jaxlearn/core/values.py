@@ -16,24 +16,39 @@ LARGEST_COUNT = 2**31 - 1
 
 
 class Domain(NamedTuple):
-    """A set of allowed values. `entries` tests each number and `totals` the sums over the last axis."""
+    """A set of allowed values: an interval, whose ends are allowed where `closed`.
+
+    Attributes:
+        totals: Tests the sums over the last axis. Such a field means the same when it is scaled.
+        relative: The field means the same when a constant is added along its last axis.
+    """
 
     description: str
-    entries: Callable[[np.ndarray], np.ndarray]
+    interval: tuple[float, float] = (-np.inf, np.inf)
+    closed: tuple[bool, bool] = (False, False)
     totals: Callable[[np.ndarray], np.ndarray] | None = None
     integer: bool = False
+    relative: bool = False
+
+    def entries(self, values: np.ndarray) -> np.ndarray:
+        """Tests each number."""
+        low, high = self.interval
+        # XLA flushes subnormal numbers to zero.
+        above = values >= low if self.closed[0] else values > low if low else values >= np.finfo(values.dtype).tiny
+        inside = above & (values <= high if self.closed[1] else values < high)
+        return inside & (values % 1 == 0) if self.integer else inside
 
 
 DOMAINS = {
-    "real": Domain("finite", np.isfinite),
-    # XLA flushes subnormal numbers to zero.
-    "positive": Domain("positive", lambda x: x >= np.finfo(x.dtype).tiny),
-    "nonnegative": Domain("at least 0", lambda x: x >= 0),
-    "unit": Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1)),
-    "weights": Domain("at least 0 with a positive sum", lambda x: x >= 0, lambda total: total > 0),
-    "simplex": Domain("at least 0 and sum to 1", lambda x: x >= 0, lambda total: abs(total - 1) < 1e-3),
-    "index": Domain("a whole number, at least 0", lambda x: _is_whole(x, 0), integer=True),
-    "count": Domain(f"a whole number from 1 to {LARGEST_COUNT:,}", lambda x: _is_whole(x, 1), integer=True),
+    "real": Domain("finite"),
+    "scores": Domain("finite", relative=True),
+    "positive": Domain("positive", (0, np.inf)),
+    "nonnegative": Domain("at least 0", (0, np.inf), (True, False)),
+    "unit": Domain("between 0 and 1", (0, 1), (True, True)),
+    "weights": Domain("at least 0 with a positive sum", (0, np.inf), (True, False), lambda total: total > 0),
+    "simplex": Domain("at least 0 and sum to 1", (0, np.inf), (True, False), lambda total: abs(total - 1) < 1e-3),
+    "index": Domain("a whole number, at least 0", (0, LARGEST_COUNT), (True, True), integer=True),
+    "count": Domain(f"a whole number from 1 to {LARGEST_COUNT:,}", (1, LARGEST_COUNT), (True, True), integer=True),
 }
 
 
@@ -44,9 +59,10 @@ def find_domain(name: str) -> Domain:
     interval = re.fullmatch(r"([\[(])(-?(?:[\d.]+|inf)), ?(-?(?:[\d.]+|inf))([\])])", name)
     if interval is None:
         raise ValueError(f"domain must be one of {', '.join(DOMAINS)}, or an interval such as '(0, 1]', got {name!r}")
-    above = np.greater_equal if interval[1] == "[" else np.greater
-    below = np.less_equal if interval[4] == "]" else np.less
-    return Domain(f"in {name}", lambda x: above(x, float(interval[2])) & below(x, float(interval[3])))
+    low, high = float(interval[2]), float(interval[3])
+    return Domain(
+        f"in {name}", (low, high), (interval[1] == "[" and low > -np.inf, interval[4] == "]" and high < np.inf)
+    )
 
 
 def float_dtype() -> np.dtype:
@@ -70,8 +86,11 @@ def constant(value: np.ndarray | np.generic) -> Array:
         return jax.device_put(value)
 
 
-def as_array(value: Any, name: str, domain: str = "real") -> Array:
-    """Converts `value` to the working precision, and checks it against `domain` unless it is traced."""
+def as_array(value: Any, name: str, domain: str = "real", gaps: bool = False) -> Array:
+    """Converts `value` to the working precision, and checks it against `domain` unless it is traced.
+
+    With `gaps`, real numbers may be NaN.
+    """
     allowed = find_domain(domain)
     dtype = np.dtype(np.int32) if allowed.integer else float_dtype()
     try:
@@ -85,7 +104,8 @@ def as_array(value: Any, name: str, domain: str = "real") -> Array:
     if not np.can_cast(given.dtype, np.float64, "same_kind"):
         raise TypeError(f"{name} must be real numbers, got {value!r:.60}")
 
-    _require(np.isfinite(given), given, f"{name} must be finite")
+    finite = (lambda array: ~np.isinf(array)) if gaps else np.isfinite
+    _require(finite(given), given, f"{name} must be finite")
     if allowed.integer:
         _require(allowed.entries(given.astype(float)), given, f"{name} must be {allowed.description}")
     with np.errstate(over="ignore"):
@@ -93,8 +113,9 @@ def as_array(value: Any, name: str, domain: str = "real") -> Array:
         converted = given.astype(dtype, copy=not isinstance(value, jax.Array))
     if not allowed.integer:
         if given.dtype != dtype:
-            _require(np.isfinite(converted), given, f"{name} must fit in {dtype}")
-        _require(allowed.entries(converted), given, f"{name} must be {allowed.description}")
+            _require(finite(converted), given, f"{name} must fit in {dtype}")
+        if np.isfinite(allowed.interval).any():
+            _require(allowed.entries(converted), given, f"{name} must be {allowed.description}")
     if allowed.totals is not None and converted.ndim:
         totals = converted.sum(-1, dtype=float)
         _require(allowed.totals(totals), totals, f"{name} must be {allowed.description}", "a sum of ")
@@ -150,10 +171,6 @@ def require_choice(value: Any, choices: tuple[str, ...], name: str) -> None:
     """Raises a `ValueError` unless `value` is one of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r:.60}")
-
-
-def _is_whole(values: np.ndarray, least: int) -> np.ndarray:
-    return (values >= least) & (values <= LARGEST_COUNT) & (values % 1 == 0)
 
 
 def _require(holds: np.ndarray, values: np.ndarray, demand: str, what: str = "") -> None:

@@ -18,7 +18,7 @@ from jaxlearn.engine.host import run_on_host
 from jaxlearn.engine.job import Job
 from jaxlearn.engine.packing import Batch, freeze
 from jaxlearn.engine.program import Program
-from jaxlearn.engine.recording import Recording
+from jaxlearn.engine.recording import Recording, Results
 from jaxlearn.engine.run import STATUSES, Continuation, History, Run, RunFailed
 from jaxlearn.engine.traced import run_traced
 
@@ -42,14 +42,7 @@ def execute(job: Job, make_plan: Callable[[int], Plan], names: Names, resume: Ru
     recording, end, entries = make_plan(runs * program.report_bytes)
     if job.key is not None:
         jobs = jobs.with_keys("key")
-
-    inputs = [*jobs.arrays, *program.constants]
-    # Under a caller's `jit` even an operation on constants is traced, which the probe detects.
-    if is_traced((inputs, recording.stops, jax.lax.neg(job.played))) or jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
-        results = run_traced(program, jobs.shape, inputs, recording)
-    else:
-        results = run_on_host(program, jobs.shape, inputs, recording, progress)
-
+    results = run_program(program, jobs, recording, progress)
     carry, report = program.carry_skeleton.unpack(results.carry), program.report_skeleton.unpack(results.report)
     history = None if resume is None else resume.history
     if entries is not None:
@@ -77,6 +70,15 @@ def execute(job: Job, make_plan: Callable[[int], Plan], names: Names, resume: Ru
     if not is_traced(ok) and not np.asarray(ok).all():
         raise RunFailed(_explain_failure(run), run)
     return run
+
+
+def run_program(program: Program, jobs: Batch, recording: Recording, progress: bool | None) -> Results:
+    """Runs on every core from a plain call, and as one primitive from a traced one."""
+    inputs = [*jobs.arrays, *program.constants]
+    # Under a caller's `jit` even an operation on constants is traced, which the probe detects.
+    if is_traced((inputs, recording.stops, jax.lax.neg(np.int32(0)))) or jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
+        return run_traced(program, jobs.shape, inputs, recording)
+    return run_on_host(program, jobs.shape, inputs, recording, progress)
 
 
 def _extend(earlier: History | None, later: History, shape: tuple[int, ...]) -> History:

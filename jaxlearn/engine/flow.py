@@ -79,6 +79,7 @@ def flow(
         rtol=_as_rtol(relative if rtol is None else rtol),
         atol=as_array(absolute if atol is None else atol, "atol", "positive"),
         fixed_step=None if step is None else as_array(step, "step", "positive"),
+        differentiated=constant(np.False_),
         solver=as_solver(solver, adaptive=step is None),
         max_steps=as_count(max_steps, "max_steps", least=1),
     )

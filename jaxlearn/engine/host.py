@@ -23,11 +23,16 @@ _SPAN_SECONDS = 0.25
 _SPAN_HISTORY_BYTES = 2**22
 
 
+def count_cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def run_on_host(
     program: Program, shape: tuple[int, ...], inputs: list[Array], recording: Recording, progress: bool | None
 ) -> Results:
     """Plays the batch of shape `shape`. How the work is cut up has no effect on the results."""
-    workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = count_cores()
     layout = Layout.of(program, shape, inputs, workers)
     with ProgressBar(layout.runs * recording.rounds, progress) as bar:
         call = _Call(program, layout, inputs, recording, bar)
@@ -58,7 +63,7 @@ class _Call:
     ) -> None:
         self.layout, self.inputs, self.recording, self.bar = layout, inputs, recording, bar
         # Each span gathers its inputs anew, so long streams get long spans and room to record them.
-        room = max(_SPAN_HISTORY_BYTES // layout.rows, program.input_bytes) // program.report_bytes
+        room = max(_SPAN_HISTORY_BYTES // layout.rows, program.input_bytes) // max(program.report_bytes, 1)
         self.slots = min(len(recording.stops), max(room, 1)) + 1
         self.first_span = max(_FIRST_SPAN_WORK // layout.rows, 4 * program.input_bytes) // program.work
         # Workers only execute: they do not inherit contexts such as `jax.enable_x64`.

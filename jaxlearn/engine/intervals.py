@@ -16,7 +16,8 @@ from jaxlearn.core.sums import Sum, move
 from jaxlearn.core.values import float_dtype
 from jaxlearn.engine.grid import Grid
 from jaxlearn.engine.job import Carry, Job
-from jaxlearn.engine.solver import error_order, take_step
+from jaxlearn.engine.program import Traits
+from jaxlearn.engine.solver import error_order, step_for_derivatives, take_step
 
 _SOLVED, _TOO_MANY_STEPS, _STEP_TOO_SMALL = 0, 1, 2
 
@@ -39,12 +40,13 @@ class Intervals(Job):
     rtol: Array = declare(Declaration(), kw_only=True)
     atol: Array = declare(Declaration(), kw_only=True)
     fixed_step: Array | None = declare(Declaration(), kw_only=True)
+    differentiated: Array = declare(Declaration(), kw_only=True)
     solver: Any = eqx.field(static=True, kw_only=True)
     max_steps: int = eqx.field(static=True, kw_only=True)
 
     @property
-    def loop_bound(self) -> int:
-        return self.max_steps
+    def traits(self) -> Traits:
+        return super().traits._replace(loop_bound=self.max_steps)
 
     @property
     def _duration(self) -> Array:
@@ -127,18 +129,28 @@ class Intervals(Job):
         if self.fixed_step is None and self.environment.varies_with_time:
             # Over a flat stretch steps would grow without limit, and miss whatever comes next.
             wanted = jnp.minimum(wanted, self._duration / 100)
+        shapes = jax.eval_shape(lambda: self._drift(carry, began, step))
+        zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))
+
+        @jax.jit
+        def drift(time: Array, change: Array) -> Array:
+            return ravel_pytree(self._drift(self._moved(carry, unravel(change), time), time, step))[0]
+
+        if self.fixed_step is None:
+            # The error control sees only the solution, which may be at rest while its derivatives are not.
+            sizes = len(ravel_pytree(unravel(zeros).states)[0]), len(zeros)
+            time = began + (elapsed + jnp.minimum(wanted, length - elapsed) / 2)
+            limit = step_for_derivatives(self.solver, lambda y: drift(time, y), sizes, self.rtol, self.differentiated)
+            wanted = jnp.minimum(wanted, limit)
         # A step that would leave a sliver of the interval takes the sliver too.
         last = elapsed + 1.001 * wanted >= length
         reached = jnp.where(last, length, elapsed + wanted)
         span = reached - elapsed
-        shapes = jax.eval_shape(lambda: self._drift(carry, began, step))
-        zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))
         # Keeping off the ends shows a signal only its values on this side of a jump.
         margin = jax.lax.stop_gradient(jnp.minimum(2 * jnp.finfo(span.dtype).eps * end, length / 2))
 
         def field(offset: Array, change: Array) -> Array:
-            time = jnp.minimum(jnp.maximum(began + (elapsed + offset), began + margin), end - margin)
-            return ravel_pytree(self._drift(self._moved(carry, unravel(change), time), time, step))[0]
+            return drift(jnp.minimum(jnp.maximum(began + (elapsed + offset), began + margin), end - margin), change)
 
         change, error = take_step(self.solver, field, len(zeros), span, self.rtol)
         after = self._moved(carry, unravel(change), began + reached)

@@ -16,7 +16,9 @@ from jaxlearn.core.learner import Feedback, Learner, Problem
 from jaxlearn.core.measure import Measure, Round
 from jaxlearn.core.states import begin_learner, first_state, next_state, strategy_of
 from jaxlearn.core.values import float_dtype
+from jaxlearn.engine.program import Traits
 from jaxlearn.measures import Average, Payoff, Regret
+from jaxlearn.measures.chance import LogChance
 
 _STANDARD = (Average(), Payoff(), Regret())
 
@@ -77,9 +79,9 @@ class Job(eqx.Module):
         """Returns the first `Carry.environment`, and an example of a round."""
 
     @property
-    def loop_bound(self) -> int | None:
-        """A bound on the length of the loops within a step, where derivatives must pass through them."""
-        return None
+    def traits(self) -> Traits:
+        scores_draws = any(isinstance(measure, LogChance) for measure in self.measures.values())
+        return Traits(max(self.environment.actions), scores_draws=scores_draws)
 
     def _finished(self, carry: Carry) -> Array | bool:
         return True

@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 from jax.core import eval_jaxpr
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import jaxprs_in_params
 from jaxtyping import Array
 
+from jaxlearn.core.graph import all_equations
 from jaxlearn.core.values import float_dtype
 from jaxlearn.engine.lanes import ELEMENTWISE
 from jaxlearn.engine.rewrites import SHORT
@@ -58,11 +58,8 @@ def compile_wide(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
 
 
 def _is_emittable(jaxpr: Any) -> bool:
-    return all(
-        (equation.primitive.name in _EMITTABLE or _is_matrix_times_vector(equation))
-        and all(map(_is_emittable, jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
-    )
+    equations = all_equations(jaxpr.eqns)
+    return all(equation.primitive.name in _EMITTABLE or _is_matrix_times_vector(equation) for equation in equations)
 
 
 def _is_matrix_times_vector(equation: Any) -> bool:

@@ -50,6 +50,7 @@ class Lanes(NamedTuple):
     def evaluate(self, graph: Graph, inputs: Sequence[Value | None]) -> list[Value]:
         """Returns the outputs of `graph`. An input that it does not read may be `None`."""
         known: dict[Any, Any] = dict(zip(graph.inputs, inputs, strict=True))
+        known.update((var, Value(jnp.asarray(array), False)) for var, array in graph.constants)
 
         def read(var: Any) -> Value:
             return Value(_constant(var), False) if isinstance(var, Literal) else known[var]
@@ -79,9 +80,7 @@ class Lanes(NamedTuple):
 
     def call(self, closed: Any, inputs: Sequence[Value]) -> list[Value]:
         """Evaluates a closed jaxpr."""
-        jaxpr = closed.jaxpr
-        graph = Graph.between([*jaxpr.constvars, *jaxpr.invars], jaxpr.eqns, jaxpr.outvars, effects=True)
-        return self.evaluate(graph, [*(Value(jnp.asarray(c), False) for c in closed.consts), *inputs])
+        return self.evaluate(Graph.of(closed), inputs)
 
     def _apply(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
         primitive, params = equation.primitive, equation.params

@@ -47,7 +47,7 @@ class Layout(NamedTuple):
         width = (
             _differentiable_width(program, runs)
             if differentiable
-            else _width(program.actions, own_bytes, runs / (workers or 1))
+            else _width(program.traits.actions, own_bytes, runs / (workers or 1))
         )
         blocks = math.ceil(runs / width)
         if workers is not None:
@@ -77,7 +77,7 @@ def _width(actions: int, own_bytes: int, runs: float) -> int:
 
 def _differentiable_width(program: Program, runs: int) -> int:
     """Derivatives bring plain sums, which XLA makes slow from 4,096 numbers up, so blocks stay below that."""
-    if program.loop_bound:
+    if program.traits.loop_bound:
         return min(runs, _NARROWEST)
     width = min(4095 // program.largest // 16 * 16, runs)
     return width if width >= 32 else 1

@@ -4,12 +4,11 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Var, jaxprs_in_params
+from jax.extend.core import jaxprs_in_params
 from jaxtyping import Array
 
 from jaxlearn.core.graph import Graph
@@ -19,6 +18,20 @@ from jaxlearn.engine.packing import Batch, Skeleton, pack
 _TYPICAL_LOOP = 4
 
 
+class Traits(NamedTuple):
+    """What a job says of itself.
+
+    Attributes:
+        actions: The most actions that any player has.
+        loop_bound: A bound on the length of the loops within a step, where derivatives must pass through them.
+        scores_draws: Whether the run keeps the chance of its draws, so that a derivative can account for them.
+    """
+
+    actions: int
+    loop_bound: int | None = None
+    scores_draws: bool = False
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Program:
     """A job's four stages. `begin` takes the inputs; the others take the inputs, the carry and a count.
@@ -26,9 +39,9 @@ class Program:
     Attributes:
         constants: What the user's functions closed over. They follow the job's arrays as inputs.
         ranks: The number of axes that each input has for one run.
-        actions: The most actions that any player has.
-        draws_matter: Whether a real-valued result is computed from the key.
-        loop_bound: The job's.
+        key_index: Which input is the key, if there is one.
+        flag_index: Which input tells the job that it is being differentiated, if it asks.
+        origin: The program that this one is a derivative of, if it is one.
     """
 
     begin: Graph
@@ -39,15 +52,15 @@ class Program:
     report_skeleton: Skeleton
     constants: list[Array]
     ranks: tuple[int, ...]
-    actions: int
-    draws_matter: bool
-    loop_bound: int | None
+    traits: Traits
+    key_index: int | None
+    flag_index: int | None
+    origin: "Program | None" = None
 
     @staticmethod
     def of(jobs: Batch) -> "Program":
         """Returns the program of a batch of jobs, which is traced once per structure, shapes and precision."""
-        key_index = jobs.paths.index("key") if "key" in jobs.paths else None
-        return _trace(jobs.skeleton, jobs.one(), key_index, float_dtype())
+        return _trace(jobs.skeleton, jobs.one(), jobs.paths, float_dtype())
 
     @functools.cached_property
     def work(self) -> int:
@@ -73,7 +86,7 @@ class Program:
 
 
 @functools.lru_cache(maxsize=256)
-def _trace(skeleton: Skeleton, shapes: Sequence[Any], key_index: int | None, precision: np.dtype) -> Program:
+def _trace(skeleton: Skeleton, shapes: Sequence[Any], paths: tuple[str, ...], precision: np.dtype) -> Program:
     found: dict[str, Any] = {}
 
     def stages(arrays: list[Array], count: Array) -> Any:
@@ -83,8 +96,7 @@ def _trace(skeleton: Skeleton, shapes: Sequence[Any], key_index: int | None, pre
         packed = jax.lax.optimization_barrier(first)
         carry = found["carry"].unpack(packed)
         report, found["report"] = pack(job.report(carry, count))
-        settled, found["actions"] = pack(job.settle(carry))[0], max(job.environment.actions)
-        found["loop_bound"] = job.loop_bound
+        settled, found["traits"] = pack(job.settle(carry))[0], job.traits
         step = jax.lax.optimization_barrier(count)
         return first, packed, report, settled, step, pack(job.step(carry, step))[0]
 
@@ -107,25 +119,10 @@ def _trace(skeleton: Skeleton, shapes: Sequence[Any], key_index: int | None, pre
         report_skeleton=found["report"],
         constants=[c if isinstance(c, jax.Array) else constant(np.asarray(c)) for c in closed.consts],
         ranks=tuple(var.aval.ndim for var in inputs),
-        actions=found["actions"],
-        loop_bound=found["loop_bound"],
-        draws_matter=key_index is not None and inputs[key_index] in _sources(carry, begin, step, settle, report),
+        traits=found["traits"],
+        key_index=paths.index("key") if "key" in paths else None,
+        flag_index=paths.index("differentiated") if "differentiated" in paths else None,
     )
-
-
-def _sources(carry: Sequence[Any], begin: Graph, step: Graph, settle: Graph, report: Graph) -> frozenset[Var]:
-    """Every variable that a real-valued result is computed from, over any number of rounds."""
-
-    def reads(graph: Graph, outputs: Iterable[Any]) -> frozenset[Var]:
-        return Graph.between(graph.inputs, graph.equations, list(outputs)).reads
-
-    sources = reads(report, (var for var in (*carry, *report.outputs) if jnp.issubdtype(var.aval.dtype, jnp.inexact)))
-    while True:
-        needed = [index for index, var in enumerate(carry) if var in sources]
-        grown = sources.union(*(reads(graph, (graph.outputs[i] for i in needed)) for graph in (begin, step, settle)))
-        if grown == sources:
-            return sources
-        sources = grown
 
 
 def _total_work(equations: Sequence[Any]) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxlearn.core.draws import Dice, pick
+from jaxlearn.core.draws import Dice, pick, scored
 from jaxlearn.core.environment import Moves
 from jaxlearn.core.measure import Round
 from jaxlearn.core.states import first_state, next_state
@@ -56,5 +56,5 @@ class Rounds(Job):
         own, seat = dice[-1], len(states)
         if own is None or not self.sample:
             return Moves(strategies, None, round, step, None, own and own.key(seat))
-        actions = tuple(pick(strategies[i], theirs.uniform(i)) for i, theirs in enumerate(dice) if theirs)
+        actions = tuple(scored(pick(strategies[i], theirs.uniform(i))) for i, theirs in enumerate(dice) if theirs)
         return Moves(strategies, actions, round, step, own.uniform(seat), own.key(seat))

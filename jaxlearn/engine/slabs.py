@@ -20,6 +20,10 @@ from jaxlearn.engine.program import Program
 
 Body = Callable[[Array, list[Array]], list[Array]]
 
+_LONG_INPUT = 256
+# Up to this many, the segments' carries take less memory than replaying one segment does.
+_FEW_SEGMENTS = 32
+
 
 def begin(program: Program, layout: Layout, inputs: Sequence[Array], offset: Int[Array, ""]) -> list[Array]:
     """Returns the first carry of the slab that starts at run `offset`."""
@@ -47,7 +51,7 @@ def advance(
         layout.width,
         kernel.SUBSTITUTES if tuned else {},
         longest is not None,
-        None if longest is None else program.loop_bound,
+        None if longest is None else program.traits.loop_bound,
     )
 
     def play_block(block: tuple[Array, list[Array]]) -> Any:
@@ -79,46 +83,79 @@ def _play(
     stops: Array,
     longest: int | None,
 ) -> tuple[list[Array], list[Array]]:
-    def call(graph: Graph, carry: list[Array], count: Array) -> list[Array]:
-        return lanes.arrays(lanes.evaluate(graph, [*values, *lanes.values(carry), Value(count, False)]))
+    def call(graph: Graph, carry: list[Array], count: Array, rows: Sequence[Value] = ()) -> list[Array]:
+        return lanes.arrays(lanes.evaluate(graph, [*values, *lanes.values(carry), Value(count, False), *rows]))
+
+    def play_rounds(first: Array, length: Array, carry: list[Array]) -> list[Array]:
+        if longest is None:
+            return lax.fori_loop(np.int32(0), length, lambda i, carry: call(program.step, carry, first + i), carry)
+        reading, step = _split_reading(program)
+        counts, batched = first + jnp.arange(min(longest, SETTLE_EVERY), dtype=jnp.int32), []
+
+        def read(count: Array) -> list[Array]:
+            rows = lanes.evaluate(reading, [*values, Value(count, False)])
+            batched[:] = [row.batched for row in rows]
+            return [row.array for row in rows]
+
+        def masked(carry: list[Array], now: tuple[Array, list[Array]]) -> tuple[list[Array], None]:
+            after = call(step, carry, now[0], list(map(Value, now[1], batched)))
+            return [lax.select(now[0] < first + length, *both) for both in zip(after, carry, strict=True)], None
+
+        return lax.scan(masked, carry, (counts, jax.vmap(read)(counts)))[0]
 
     def play_until(progress: tuple[list[Array], Array], stop: Array) -> Any:
         carry, done = progress
 
         def segment(index: Array, carry: list[Array]) -> list[Array]:
             first = done + index * SETTLE_EVERY
-            length = jnp.minimum(stop - first, SETTLE_EVERY)
-            carry = repeat_rounds(length, lambda i, carry: call(program.step, carry, first + i), carry)
-            return call(program.settle, carry, first)
+            return call(program.settle, play_rounds(first, jnp.minimum(stop - first, SETTLE_EVERY), carry), first)
 
-        carry = repeat_segments(-((done - stop) // SETTLE_EVERY), segment, carry)
+        segments = -((done - stop) // SETTLE_EVERY)
+        if longest is None:
+            carry = lax.fori_loop(np.int32(0), segments, segment, carry)
+        else:
+            carry = _repeat_checkpointed(math.ceil(longest / SETTLE_EVERY), segments, segment, carry)
         return (carry, stop), call(program.report, carry, stop)
 
-    repeat_rounds = repeat_segments = functools.partial(lax.fori_loop, np.int32(0))
-    if longest is not None:
-        repeat_rounds = functools.partial(_repeat_masked, min(longest, SETTLE_EVERY))
-        repeat_segments = functools.partial(_repeat_checkpointed, math.ceil(longest / SETTLE_EVERY))
     (carry, _), reports = lax.scan(play_until, (carry, start), stops)
     return carry, reports
 
 
-# Reverse mode needs loops of a fixed length, `most`. These two apply `body` only the first `count` times.
+def _split_reading(program: Program) -> tuple[Graph, Graph]:
+    """Splits a step into its reading of rows from long inputs, such as a stream, and the rest, which takes them last.
 
+    In reverse mode each reading costs as much as the whole input, so those of many rounds are made at once.
+    """
+    step, count = program.step, len(program.ranks)
+    inputs, carry = [*step.inputs[:count], step.inputs[-1]], step.inputs[count:-1]
 
-def _repeat_masked(most: int, count: Array, body: Body, carry: list[Array]) -> list[Array]:
-    def masked(carry: list[Array], index: Array) -> tuple[list[Array], None]:
-        return [lax.select(index < count, new, old) for new, old in zip(body(index, carry), carry, strict=True)], None
+    def reads_a_row(equation: Any) -> bool:
+        if equation.primitive.name != "dynamic_slice" or equation.invars[0].aval.size < _LONG_INPUT:
+            return False
+        return Graph.between(step.inputs, step.equations, equation.outvars).reads.isdisjoint(carry)
 
-    return lax.scan(masked, carry, jnp.arange(most, dtype=jnp.int32))[0]
+    rows = [equation.outvars[0] for equation in step.equations if reads_a_row(equation)]
+    rest = [equation for equation in step.equations if not any(var in rows for var in equation.outvars)]
+    graphs = Graph.between(inputs, step.equations, rows), Graph.between([*step.inputs, *rows], rest, step.outputs, True)
+    return graphs[0]._replace(constants=step.constants), graphs[1]._replace(constants=step.constants)
 
 
 def _repeat_checkpointed(most: int, count: Array, body: Body, carry: list[Array]) -> list[Array]:
-    """Reverse mode stores one carry for each application, and replays what happens within it."""
+    """Applies `body` `count` times, in loops of a fixed length that reverse mode can pass through.
 
-    def guarded(carry: list[Array], index: Array) -> tuple[list[Array], None]:
-        return lax.cond(index < count, body, lambda _, carry: carry, index, carry), None
+    That stores a carry for each of about `sqrt(most)` groups, and replays what happens within one.
+    """
+    size = math.isqrt(most) if most > _FEW_SEGMENTS else 1
 
-    return lax.scan(jax.checkpoint(guarded, prevent_cse=False), carry, jnp.arange(most, dtype=jnp.int32))[0]  # pyright: ignore[reportPrivateImportUsage]
+    def repeated(body: Body, stride: int, length: int) -> Body:
+        @functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
+        def guarded(carry: list[Array], index: Array) -> tuple[list[Array], None]:
+            return lax.cond(index < count, body, lambda _, carry: carry, index, carry), None
+
+        return lambda first, carry: lax.scan(guarded, carry, first + stride * jnp.arange(length, dtype=jnp.int32))[0]
+
+    group = repeated(body, 1, size) if size > 1 else body
+    return repeated(group, size, math.ceil(most / size))(jnp.int32(0), carry)
 
 
 def _fetch(
@@ -137,8 +174,8 @@ def _fetch(
         return Value(_runs_last(flat.at[source].get(mode="promise_in_bounds", wrap_negative_indices=False)), True)
 
     return [
-        gather(array, rank) if any(var in graph.reads for graph in graphs) else None
-        for array, rank, var in zip(inputs, program.ranks, program.begin.inputs, strict=True)
+        gather(array, rank) if any(graph.inputs[index] in graph.reads for graph in graphs) else None
+        for index, (array, rank) in enumerate(zip(inputs, program.ranks, strict=True))
     ]
 
 

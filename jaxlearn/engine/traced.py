@@ -5,22 +5,32 @@ axis in front of the lanes, and reverse mode cannot pass through a loop of unkno
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
+from jaxlearn.core.graph import has_forward_mode
 from jaxlearn.engine import slabs
+from jaxlearn.engine.influence import check_draws
 from jaxlearn.engine.layout import Layout
 from jaxlearn.engine.program import Program
 from jaxlearn.engine.recording import Recording, Results
+from jaxlearn.engine.tangents import jvp_in, real_indices, with_tangents
 
 Shape = tuple[int, ...]
+
+# Forward mode costs a tuned run for each number that moves. That beats reverse mode while they are few, or while
+# they only fill lanes that a small batch leaves empty.
+_FEW_DIRECTIONS = 3
+_SPARE_LANES = 64
 
 
 def run_traced(program: Program, shape: Shape, inputs: list[Array], recording: Recording) -> Results:
@@ -76,16 +86,54 @@ def _batch(arrays: Sequence[Array], axes: Sequence[int | None], **params: Any) -
     return results, [0] * len(results)
 
 
-def _differentiate(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
-    if params["program"].draws_matter:
-        raise TypeError(
-            "this run cannot be differentiated: its results depend on random draws, and the plain derivative "
-            "would ignore how they respond, so it would not be the derivative of the expectation. "
-            "Differentiate expected play, by leaving out key=."
-        )
-    moving = {index: tangent for index, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)}
-    point = {index: primals[index] for index in moving}
-    return jax.jvp(lambda own: _play(*_replace(primals, own), **params), (point,), (moving,))
+def _differentiate(primals: Sequence[Array], tangents: Sequence[Any], *, program: Program, **params: Any) -> Any:
+    stops, *inputs = primals
+    # A tangent of the stops, which are whole numbers, is always zero.
+    moving = {index: tangent for index, tangent in enumerate(tangents[1:]) if not isinstance(tangent, ad.Zero)}
+    origin = program.origin or program
+    check_draws(origin, [index for index in moving if index < len(origin.ranks)])
+    if program.flag_index is not None:
+        inputs[program.flag_index] = jnp.ones((), bool)
+    directions, runs = sum(program.begin.inputs[index].aval.size for index in moving), math.prod(params["shape"])
+    stages = (program.begin, program.step, program.settle, program.report)
+    if 0 < directions <= max(_FEW_DIRECTIONS, _SPARE_LANES / runs) and all(
+        has_forward_mode(g.equations) for g in stages
+    ):
+        return _through_jacobian(program, stops, inputs, moving, **params)
+    return jvp_in(functools.partial(_play, stops, program=program, **params), inputs, moving)
+
+
+def _through_jacobian(
+    program: Program, stops: Array, inputs: list[Array], moving: dict[int, Array], shape: Shape, longest: int
+) -> Any:
+    """Plays the batch once for each number that moves, on a new batch axis, and combines the slopes.
+
+    The tangents enter only that last step, so reverse mode has nothing else to transpose.
+    """
+    owns = [program.begin.inputs[index].aval for index in moving]
+    edges = np.cumsum([0, *(own.size for own in owns)])
+    count = int(edges[-1])
+    basis = [
+        jnp.eye(count, own.size, -first, own.dtype).reshape(count, *[1] * len(shape), *own.shape)
+        for own, first in zip(owns, edges, strict=False)
+    ]
+    derived = with_tangents(program, tuple(moving))
+    arrays = iter(_play_p.bind(stops, *inputs, *basis, program=derived, shape=(count, *shape), longest=longest))
+    flat = [
+        jnp.broadcast_to(tangent, shape + own.shape).reshape(*shape, own.size)
+        for tangent, own in zip(moving.values(), owns, strict=True)
+    ]
+    weights = jnp.moveaxis(jnp.concatenate(flat, -1), -1, 0)
+
+    results, slopes = [], []
+    for graph in (program.begin, program.report):
+        values = [next(arrays)[0] for _ in graph.outputs]
+        own_slopes: list[Any] = [ad.Zero(jax.typeof(value).to_tangent_aval()) for value in values]
+        for index in real_indices(graph.outputs):
+            jacobian = next(arrays)
+            own_slopes[index] = jnp.sum(jacobian * jnp.expand_dims(weights, range(weights.ndim, jacobian.ndim)), 0)
+        results, slopes = results + values, slopes + own_slopes
+    return results, slopes
 
 
 def _replace(arrays: Sequence[Array], by_index: dict[int, Array]) -> list[Array]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxlearn.core.environment import Environment, Moves, Names, Observation
 from jaxlearn.core.fields import Declaration, declare
 from jaxlearn.core.values import as_array
-from jaxlearn.environments.tables import as_square, joint, select
+from jaxlearn.environments.tables import as_square, joint, own_action_first, select
 
 
 class Game(Environment):
@@ -79,7 +79,7 @@ class Game(Environment):
         return self.payoffs[player]
 
     def utility_of(self, player: int) -> Float[Array, "actions outcomes"]:
-        return jnp.moveaxis(self.payoffs[player], player, 0).reshape(self.actions[player], -1)
+        return own_action_first(self.payoffs[player], player, len(self.payoffs))
 
     def outcome_of(self, player: int, strategies: Sequence[Array]) -> Float[Array, " outcomes"]:
         return joint([*strategies[:player], *strategies[player + 1 :]]).ravel()

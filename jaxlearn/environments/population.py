@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.core.draws import pick
+from jaxlearn.core.draws import pick, scored
 from jaxlearn.core.environment import Environment, Moves, Observation
 from jaxlearn.core.fields import field
 from jaxlearn.environments.tables import against_mixture, against_outcome, as_square
@@ -45,4 +46,8 @@ class Population(Environment):
             raise TypeError("a Population has no sampled flow: leave out the key")
         if moves.uniform is None:
             return against_mixture(self.payoffs, strategy)
-        return against_outcome(self.payoffs, pick(strategy, moves.uniform))
+        return against_outcome(self.payoffs, scored(pick(strategy, moves.uniform)))
+
+    def log_chance(self, moves: Moves) -> Float[Array, ""]:
+        assert moves.uniform is not None
+        return jnp.log(moves.strategies[0][scored(pick(moves.strategies[0], moves.uniform))])

@@ -24,6 +24,13 @@ def joint(distributions: Sequence[Float[Array, " _actions"]]) -> Float[Array, ".
     return functools.reduce(lambda a, b: jnp.tensordot(a, b, 0, precision="highest"), distributions, jnp.ones(()))
 
 
+def own_action_first(array: Any, player: int, players: int) -> Any:
+    """Lays out an array over a game's profiles, in NumPy or JAX, by the player's action and outcome."""
+    batch = array.ndim - players
+    order = [*range(batch), batch + player, *(batch + other for other in range(players) if other != player)]
+    return array.transpose(order).reshape(*array.shape[:batch], array.shape[batch + player], -1)
+
+
 def as_square(payoffs: Any) -> Float[Array, "*batch actions actions"]:
     """Converts the payoffs of a symmetric game."""
     payoffs = as_array(payoffs, "payoffs")

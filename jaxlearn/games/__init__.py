@@ -1,25 +1,5 @@
-"""Named games from the literature, and generators of random ones."""
+"""Named games from the literature, and generators of games. `__init__.pyi` lists them."""
 
-from jaxlearn.games.classic import (
-    battle_of_the_sexes,
-    chicken,
-    coordination,
-    matching_pennies,
-    prisoners_dilemma,
-    rock_paper_scissors,
-    shapley,
-    stag_hunt,
-)
-from jaxlearn.games.generators import random
+import lazy_loader
 
-__all__ = [
-    "battle_of_the_sexes",
-    "chicken",
-    "coordination",
-    "matching_pennies",
-    "prisoners_dilemma",
-    "random",
-    "rock_paper_scissors",
-    "shapley",
-    "stag_hunt",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -98,7 +98,7 @@ class Bandit(PartialInformation):
 
     learner: Learner
     exploration: Float[Array, "*batch"] = field(domain="unit")
-    payoff_range: Float[Array, "*batch 2"] = field(2, "real", default=(0, 1))
+    payoff_range: Float[Array, "*batch 2"] = field(2, "real", default=(0, 1), tunable=False)
     unbiased: bool = eqx.field(static=True, default=True)
 
     def __check_init__(self) -> None:
@@ -122,7 +122,7 @@ class Exp3(PartialInformation):
 
     exploration: Float[Array, "*batch"] = field(domain="unit")
     rate: Float[Array, "*batch"] | None = field(domain="nonnegative", default=None)
-    payoff_range: Float[Array, "*batch 2"] = field(2, "real", default=(0, 1))
+    payoff_range: Float[Array, "*batch 2"] = field(2, "real", default=(0, 1), tunable=False)
     unbiased: bool = eqx.field(static=True, default=True)
 
     @classmethod

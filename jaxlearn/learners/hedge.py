@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlearn.core.fields import field
-from jaxlearn.core.learner import Feedback, Learner, Problem
+from jaxlearn.core.learner import Feedback, Learner, Problem, safe_log
 from jaxlearn.core.sums import Sum
 from jaxlearn.core.values import as_array, as_count
 from jaxlearn.schedules import Power, Schedule, as_schedule
@@ -71,13 +71,13 @@ class Hedge(Learner):
         return HedgeState(Sum.of(zeros), last, self._scheduled_rate(1), problem.start)
 
     def strategy(self, state: HedgeState) -> Float[Array, " actions"]:
-        scores, prior = state.scores.value, self._prior(state)
-        if self.optimism is not None and state.last is not None:
-            scores = scores + self.optimism * state.last
-        rate: Any = state.scheduled_rate if isinstance(self.rate, Schedule) else self.rate
-        exponents = (scores - _leading(scores, prior)) * rate
+        exponents, prior = self._exponents(state), self._prior(state)
         weights = jnp.exp(exponents) if prior is None else prior * jnp.exp(jnp.minimum(exponents, _LARGEST_EXPONENT))
         return weights / jnp.sum(weights)
+
+    def log_strategy(self, state: HedgeState) -> Float[Array, " actions"]:
+        prior = self._prior(state)
+        return jax.nn.log_softmax(self._exponents(state) + (0 if prior is None else safe_log(prior)))
 
     def drift(self, state: HedgeState, feedback: Feedback) -> Any:
         if feedback.continuous and self.optimism is not None:
@@ -92,6 +92,13 @@ class Hedge(Learner):
         scores = state.scores.add(payoffs - _leading(state.scores.value, self._prior(state)))
         moved = state._replace(scores=scores, last=None if self.optimism is None else payoffs)
         return self.refresh(moved, feedback.round + 1, None)
+
+    def _exponents(self, state: HedgeState) -> Float[Array, " actions"]:
+        scores = state.scores.value
+        if self.optimism is not None and state.last is not None:
+            scores = scores + self.optimism * state.last
+        rate: Any = state.scheduled_rate if isinstance(self.rate, Schedule) else self.rate
+        return (scores - _leading(scores, self._prior(state))) * rate
 
     def _prior(self, state: HedgeState) -> Float[Array, " actions"] | None:
         return self.prior if state.start is None else state.start

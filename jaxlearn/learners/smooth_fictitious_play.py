@@ -1,5 +1,6 @@
 """Smooth fictitious play, with or without recency."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -39,6 +40,9 @@ class SmoothFictitiousPlay(Learner):
 
     def strategy(self, state: Sum) -> Float[Array, " actions"]:
         return logit(state.value, self.temperature)
+
+    def log_strategy(self, state: Sum) -> Float[Array, " actions"]:
+        return jax.nn.log_softmax(state.value / self.temperature)
 
     def drift(self, state: Sum, feedback: Feedback) -> Float[Array, " actions"]:
         gain = 1 / feedback.round.astype(state.value.dtype) if self.recency is None else self.recency

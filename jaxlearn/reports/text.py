@@ -56,7 +56,7 @@ def describe(run: Any) -> str:
             lead = ["", "", ""]
         if len(most_played) > _MOST_ROWS:
             rows.append([*lead, f"({len(most_played) - _MOST_ROWS} rarer)", "", ""])
-    return "\n".join([_heading(run), *_align(rows, left=(0, 3)), *_notes(run)])
+    return "\n".join([_heading(run), *align(rows, left=(0, 3)), *_notes(run)])
 
 
 def printable(name: str, longest: int = _LONGEST_NAME) -> str:
@@ -85,7 +85,7 @@ def _notes(run: Any) -> list[str]:
     return notes
 
 
-def _align(rows: Sequence[Sequence[str]], left: Sequence[int]) -> list[str]:
+def align(rows: Sequence[Sequence[str]], left: Sequence[int]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return [

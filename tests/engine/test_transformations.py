@@ -113,7 +113,7 @@ STREAM = jl.Stream([[1.0, 0], [0, 2], [1, 0]])
     ],
 )
 def test_a_derivative_that_would_ignore_the_draws_is_refused(environment, kind, measures):
-    with pytest.raises(TypeError, match="depend on random draws"):
+    with pytest.raises(TypeError, match=r"depend on random draws.*jl\.expectation"):
         jax.grad(lambda rate: jl.play(environment, kind(rate), 3, key=KEY, measures=measures).regret[0])(0.5)
 
 

@@ -11,6 +11,14 @@ import jaxlearn as jl
 
 PRIOR = [0.5, 0.0, 0.5]
 RULES = {
+    "experience-weighted": (
+        lambda: jl.ExperienceWeighted(0.9, 0.6, 0.3, 2.0, 0.5, [0.0, 0.2, -0.1]),
+        reference.experience_weighted(0.9, 0.6, 0.3, 2.0, 0.5, [0.0, 0.2, -0.1]),
+    ),
+    "adahedge": (jl.AdaHedge, reference.ada_hedge),
+    "mlpol": (jl.MLpol, reference.ml_pol),
+    "fixed share": (lambda: jl.FixedShare(0.5, 0.1), reference.fixed_share(0.5, 0.1)),
+    "a steep fixed share": (lambda: jl.FixedShare(100.0, 0.1), reference.fixed_share(100.0, 0.1)),
     "hedge": (lambda: jl.Hedge(0.3), reference.hedge(0.3)),
     "hedge with a prior and optimism": (lambda: jl.Hedge(0.3, PRIOR, 0.7), reference.hedge(0.3, PRIOR, 0.7)),
     "hedge on a power schedule": (lambda: jl.Hedge(jl.schedules.Power(2, -0.5)), reference.hedge(lambda t: 2 / t**0.5)),
@@ -30,6 +38,10 @@ RULES = {
     "regret matching+": (lambda: jl.RegretMatching(plus=True), reference.regret_matching(plus=True)),
 }
 CHECKED = [
+    jl.ExperienceWeighted(0.9, 0.6, 0.3, 2.0, 0.5, [0.0, 0.2, -0.1]),
+    jl.AdaHedge(),
+    jl.MLpol(),
+    jl.FixedShare(0.5, 0.1),
     jl.Hedge(jl.schedules.Power(2, -0.5), PRIOR, optimism=0.7),
     jl.SmoothFictitiousPlay(0.2, 0.1),
     jl.RegretMatching(plus=True),
@@ -55,6 +67,7 @@ def test_matches_its_definition_in_float64(make, rule, float64):
         assert_matches(run, reference.play_game([a[index] for a in games.payoffs], [rule] * 2, 70), index, 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", CHECKED, ids=lambda learner: " ".join(repr(learner).split()))
 def test_meets_the_contract(learner):
     jl.check_learner(learner)

@@ -1,0 +1,1 @@
+"""Estimates learners from recorded choices."""

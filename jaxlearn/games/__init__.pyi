@@ -1,0 +1,9 @@
+from .classic import battle_of_the_sexes as battle_of_the_sexes
+from .classic import chicken as chicken
+from .classic import coordination as coordination
+from .classic import matching_pennies as matching_pennies
+from .classic import prisoners_dilemma as prisoners_dilemma
+from .classic import rock_paper_scissors as rock_paper_scissors
+from .classic import shapley as shapley
+from .classic import stag_hunt as stag_hunt
+from .generators import random as random

@@ -1,0 +1,14 @@
+from .ada_hedge import AdaHedge as AdaHedge
+from .bandit import Bandit as Bandit
+from .bandit import Exp3 as Exp3
+from .experience_weighted import ExperienceWeighted as ExperienceWeighted
+from .fictitious_play import FictitiousPlay as FictitiousPlay
+from .fixed_share import FixedShare as FixedShare
+from .hedge import Hedge as Hedge
+from .internal_hedge import InternalHedge as InternalHedge
+from .ml_pol import MLpol as MLpol
+from .potential import Potential as Potential
+from .regret_matching import RegretMatching as RegretMatching
+from .restarting import Restarting as Restarting
+from .smooth_fictitious_play import SmoothFictitiousPlay as SmoothFictitiousPlay
+from .sticky_play import StickyPlay as StickyPlay

@@ -1,0 +1,1 @@
+"""Learners at work outside games: combining forecasts, and inside optax."""
