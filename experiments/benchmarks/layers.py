@@ -76,7 +76,7 @@ def race_fits():
     learner = jl.ExperienceWeighted(0.5, 0.5, 0.5, 1.0, 0.0)
     calls = {
         "jl.fit, 1 start": lambda: jl.fit(learner, choices, FOUR, by="subject", starts=1).log_likelihood,
-        "jl.fit, 8 starts (the default)": lambda: jl.fit(learner, choices, FOUR, by="subject").log_likelihood,
+        "jl.fit, 4 starts (the default)": lambda: jl.fit(learner, choices, FOUR, by="subject").log_likelihood,
         "SciPy loop over NumPy, 1 start": lambda: scipy_loop(choices),
     }
     first, times = {who: seconds(call) for who, call in calls.items()}, take_turns(calls)
@@ -111,6 +111,4 @@ def race_aggregation():
         assert abs(jl.aggregate(*given).predictions - plain_ml_pol(*given)[0])[:, :20].max() < 1e-3
         times = take_turns({"jaxlearn": jl.aggregate, "JAX": plain_ml_pol}, *given)
         ours, theirs = (series * rounds / own / 1e6 for own in times.values())
-        print(
-            f"| {series:,} series of {experts} forecasters | {rounds:,} | {ours:.3g} | {theirs:.3g} | {ours / theirs:.1f}× |"
-        )
+        print(f"| {series:,} series of {experts} | {rounds:,} | {ours:.3g} | {theirs:.3g} | {ours / theirs:.1f}× |")

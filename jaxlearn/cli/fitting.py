@@ -55,7 +55,7 @@ def fit(
     tremble: Annotated[
         float | None, typer.Option(help="The share of random choices. Free 'tremble' to estimate it.")
     ] = None,
-    starts: Annotated[int, typer.Option(help="How many points to search from.")] = 8,
+    starts: Annotated[int, typer.Option(help="How many points to search from.")] = 4,
     folds: Annotated[int | None, typer.Option(help="Cross-validate over this many parts of the clusters.")] = None,
     recover: Annotated[
         int | None, typer.Option(help="Simulate the study this often at the estimates, and refit.")

@@ -22,7 +22,7 @@ from jaxlearn.fitting.surface import Surface
 from jaxlearn.fitting.uncertainty import Uncertainty
 from jaxlearn.optimize.coordinates import Coordinates
 from jaxlearn.optimize.parameters import Parameters, as_names
-from jaxlearn.optimize.trust_region import Minima, hessians, minimize
+from jaxlearn.optimize.trust_region import hessians, minimize
 
 MOST_PARAMETERS = 200
 _FIRST_TREMBLE = 0.1
@@ -35,7 +35,7 @@ def fit(
     *,
     by: Any = None,
     tremble: float | None = None,
-    starts: int = 8,
+    starts: int = 4,
     folds: int | None = None,
     iterations: int = 500,
     progress: bool | None = None,
@@ -57,7 +57,7 @@ def fit(
         by: Estimates groups apart, in one batch: `"subject"`, a column of `choices.subjects`, or a label for each
             subject. Every result then has an axis of groups first.
         tremble: The share of choices made uniformly at random, which rules that give some action no chance need.
-        starts: How many points to search from. The first is `learner`.
+        starts: How many points to search from. The first is `learner`, and the others are the best of many.
         folds: Cross-validates over this many parts of the clusters, for `held_out`.
         iterations: The most steps of a search.
         progress: Whether to show a bar. By default, long calls show one at a terminal.
@@ -76,11 +76,13 @@ def fit(
         surface = Surface(parameters, Record.of(choices, learner), pool)
         parameters = starting.rescaled(parameters, surface, choices)
         coordinates = starting.coordinates_for(parameters, choices)
-        first = starting.spread(coordinates, parameters.values, starts)
-        best = _search(surface, coordinates, [*groups, *trainings], first, iterations, progress)
+        loss, count = surface.loss(coordinates, [*groups, *trainings]), len(groups)
+        first = starting.promising(loss, count + len(trainings), coordinates, parameters.values, starts)
+        with ProgressBar(first[..., 0].size, progress, "Fitting") as bar:
+            best = minimize(loss, first, coordinates.least, coordinates.most, iterations, bar.advance)
         if not np.isfinite(best.values).all():
             raise _impossible(parameters, choices)
-        points, count = best.points[: len(groups)], len(groups)
+        points = best.points[:count]
         for row in parameters.rows(lambda domain: domain.totals):
             points[:, row] = coordinates.of(parameters.normalized(coordinates.values(points)))[:, row]
         uncertainty = _uncertainty(surface, parameters, coordinates, choices, groups, points)
@@ -146,26 +148,6 @@ def _folds(choices: Choices, group: np.ndarray, folds: Any) -> list[np.ndarray]:
         )
     dealt = np.random.default_rng(0).permutation(len(distinct))[codes] % folds
     return [group[dealt == fold] for fold in range(folds)]
-
-
-def _search(
-    surface: Surface,
-    coordinates: Coordinates,
-    samples: Sequence[np.ndarray],
-    first: np.ndarray,
-    iterations: int,
-    progress: bool | None,
-) -> Minima:
-    """The best of each sample's searches."""
-    loss = surface.loss(coordinates, [sample for sample in samples for _ in first])
-    with ProgressBar(len(samples) * len(first), progress, "Fitting") as bar:
-        found = minimize(
-            loss, np.tile(first, (len(samples), 1)), coordinates.least, coordinates.most, iterations, bar.advance
-        )
-    # Between searches that reach the same height, one that knows it has converged is preferred, and then the first.
-    ranks = (np.nan_to_num(found.values, nan=np.inf, posinf=np.inf) - 1e-5 * found.converged).reshape(len(samples), -1)
-    best = np.arange(len(samples)) * len(first) + np.argmax(ranks <= ranks.min(1, keepdims=True) + 1e-6, 1)
-    return Minima(*(array[best] for array in found))
 
 
 def _uncertainty(

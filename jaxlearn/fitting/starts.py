@@ -16,8 +16,10 @@ from jaxlearn.fitting.choices import Choices
 from jaxlearn.fitting.surface import Surface
 from jaxlearn.optimize.coordinates import Coordinates
 from jaxlearn.optimize.parameters import Parameters, matches
+from jaxlearn.optimize.trust_region import Evaluate
 
 _SCOUTS = 256
+_CANDIDATES = 8
 
 
 def with_neutral_vectors(learner: Learner, free: Sequence[str], choices: Choices) -> Learner:
@@ -82,10 +84,18 @@ def coordinates_for(parameters: Parameters, choices: Choices) -> Coordinates:
     return coordinates._replace(least=least, most=most)
 
 
-def spread(coordinates: Coordinates, values: np.ndarray, count: int) -> np.ndarray:
-    """`count` points: that of `values`, and a Latin hypercube over bounded domains and around it in the others."""
-    generator, first = np.random.default_rng(0), coordinates.of(values)
-    strata = generator.permuted(np.tile(np.arange(count - 1), (len(first), 1)), axis=1).T
-    shares = (strata + 0.5) / max(count - 1, 1)
-    others = np.where(coordinates.bounds == 2, 1.5 * np.log(shares / (1 - shares)), first + 3 * (shares - 0.5))
-    return np.clip(np.vstack([first, others]), coordinates.least, coordinates.most)
+def promising(loss: Evaluate, samples: int, coordinates: Coordinates, values: np.ndarray, count: int) -> np.ndarray:
+    """`count` points for each sample: that of `values`, and the best of each of `count - 1` sets of candidates.
+
+    The candidates form a Latin hypercube, over the bounded domains and around `values` in the others.
+    """
+    first, total = coordinates.of(values), _CANDIDATES * (count - 1)
+    starts = np.tile(first, (samples, count, 1))
+    if total:
+        shares = (np.random.default_rng(0).permuted(np.tile(np.arange(total), (len(first), 1)), axis=1).T + 0.5) / total
+        points = np.where(coordinates.bounds == 2, 2 * np.log(shares / (1 - shares)), first + 5 * (shares - 0.5))
+        points = np.clip(points, coordinates.least, coordinates.most)
+        losses = loss(np.tile(points, (samples, 1)), np.repeat(np.arange(samples), total))[0]
+        best = np.nan_to_num(losses, nan=np.inf).reshape(samples, count - 1, _CANDIDATES).argmin(-1)
+        starts[:, 1:] = points[best + _CANDIDATES * np.arange(count - 1)]
+    return starts

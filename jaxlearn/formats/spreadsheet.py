@@ -19,16 +19,21 @@ _FORMULA = re.compile(r"'*\s*[=+\-@]|[\t\r]")
 
 def read_cells(text: str) -> tuple[dict[int, list[str]], str]:
     """Returns the trimmed cells of each row that has any, by the row's number from 1, and the delimiter."""
+    if "\0" in text:
+        raise ValueError(
+            f"line {text.count(chr(10), 0, text.index(chr(0))) + 1}: it holds a NUL byte, which is not text"
+        )
     sample = "\n".join(line for line in text[:_SNIFFED_CHARACTERS].split("\n")[:_SNIFFED_LINES] if line.strip())
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|"]) if sample else None
     delimiter = (dialect and dialect.delimiter) or ","
-    reader, rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), {}
+    reader, rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True), {}
+    number = 0
     try:
         for number, cells in enumerate(reader, start=1):
             if any(trimmed := [cell.strip() for cell in cells]):
                 rows[number] = trimmed
     except csv.Error as error:
-        raise ValueError(f"line {reader.line_num}: {error}") from None
+        raise ValueError(f"row {number + 1}: a quoted cell is not closed properly ({error})") from None
     if not rows:
         raise ValueError("row 1: the file is empty")
     return rows, delimiter

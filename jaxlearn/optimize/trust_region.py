@@ -12,6 +12,7 @@ _GAIN = 1e-7
 _NUDGE = 1e-6
 _FLAT = 1e-10
 _LONGEST_STEP = 4.0
+_REVIEW_EVERY, _PATIENCE = 15, 10
 
 
 class Minima(NamedTuple):
@@ -32,27 +33,33 @@ def minimize(
 ) -> Minima:
     """A trust-region method, whose Hessians come from differences now and then, and from secants in between.
 
-    `finished` is told how many more functions are done.
+    `starts` has shape `(functions, starts, P)`, and each function gets the best of its searches. `finished` is told
+    how many more searches are done.
     """
-    (count, size), points = starts.shape, starts.copy()
-    values, slopes = evaluate(points, np.arange(count))
+    (functions, rivals, size), points = starts.shape, starts.reshape(-1, starts.shape[-1]).copy()
+    count, owners = len(points), np.repeat(np.arange(functions), rivals)
+    values, slopes = evaluate(points, owners)
+    earlier = np.full(count, np.inf)
     running = np.isfinite(values) & np.isfinite(slopes).all(1)
     curvatures, radii = np.zeros((count, size, size)), np.ones(count)
     # `ages` counts the steps since a Hessian was measured.
     stale_age = 2 * size + 2
     ages, converged = np.full(count, stale_age), np.zeros(count, bool)
-    for _ in range(iterations):
+    for iteration in range(1, iterations + 1):
         if not len(now := np.flatnonzero(running)):
             break
         if len(stale := now[ages[now] >= stale_age]):
-            curvatures[stale], ages[stale] = hessians(evaluate, points[stale], stale, slopes[stale], least, most), 0
+            curvatures[stale], ages[stale] = (
+                hessians(evaluate, points[stale], owners[stale], slopes[stale], least, most),
+                0,
+            )
         point, slope, curvature = points[now], slopes[now], curvatures[now]
         held = ((point <= least) & (slope >= 0)) | ((point >= most) & (slope <= 0))
         promise = _gain(slope, curvature, _step(slope, curvature, held, np.ones(len(now))))
         settled = promise < _GAIN + 1e-13 * np.abs(values[now])
 
         trial = _within_box(point, slope, curvature, held, radii[now], least, most)
-        value, new_slope = evaluate(trial, now)
+        value, new_slope = evaluate(trial, owners[now])
         step, sound = trial - point, np.isfinite(value) & np.isfinite(new_slope).all(1)
         gained, length = np.where(sound, values[now] - value, -np.inf), np.linalg.norm(step, axis=1)
         expected = _gain(slope, curvature, step)
@@ -71,8 +78,17 @@ def minimize(
         converged[now], running[now] = settled & measured, ~((settled | stuck) & measured)
         ages[now] = np.where(settled | stuck, stale_age, ages[now] + 1)
         radii[now] = np.where(settled, 1, radii[now])
+        if iteration % _REVIEW_EVERY == 0:
+            # A search that at its present pace would never catch up with a finished rival is given up.
+            leaders = np.where(converged, values, np.inf).reshape(functions, rivals).min(1)[owners]
+            running[now] &= values[now] - _PATIENCE * (earlier[now] - values[now]) < leaders[now]
+            earlier = values.copy()
         finished(int(np.sum(~running[now])))
-    return Minima(points, values, converged)
+
+    # Between searches that reach the same depth, one that knows it has converged is preferred, and then the first.
+    ranks = (np.nan_to_num(values, nan=np.inf, posinf=np.inf) - 1e-5 * converged).reshape(functions, rivals)
+    best = np.arange(functions) * rivals + np.argmax(ranks <= ranks.min(1, keepdims=True) + 1e-6, 1)
+    return Minima(points[best], values[best], converged[best])
 
 
 def hessians(

@@ -17,6 +17,8 @@ from jaxlearn.engine.progress import ProgressBar
 from jaxlearn.optimize.coordinates import Coordinates
 from jaxlearn.optimize.parameters import Parameters
 
+_PATIENCE = 12
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Tuned:
@@ -79,6 +81,7 @@ def tune(
     steps, key = as_count(steps, "steps"), None if key is None else as_key(key)
     parameters = Parameters.of(params, free, domains)
     coordinates = Coordinates.around(parameters, linear=optimizer is not None)
+    retreats = optimizer is None and key is None
     if optimizer is None:
         # Short memories let the steps keep their size while the gradient changes by orders of magnitude.
         optimizer = optax.adam(optax.cosine_decay_schedule(0.3, max(steps, 1)), b1=0.7, b2=0.9, eps=1e-30)
@@ -86,17 +89,20 @@ def tune(
     descent = _Descent(objective, parameters, coordinates, optimizer, key)
 
     point = best = np.asarray(coordinates.of(parameters.values), float_dtype())
-    state, lowest = descent.begin(point), np.inf
+    state, lowest, found = descent.begin(point), np.inf, 0
     trace, finite = np.empty(steps + 1), np.empty(steps + 1, bool)
     with ProgressBar(steps + 1, progress, "Tuning") as bar:
         for step in range(steps + 1):
             moved, later, trace[step], finite[step] = descent.step(point, state, np.int32(step))
             if np.isfinite(trace[step]) and trace[step] < lowest:
-                best, lowest = point, trace[step]
+                best, lowest, found = point, trace[step], step
             if not np.isfinite(lowest):
                 raise FloatingPointError(f"the objective is {trace[0]} at the starting point: start somewhere else")
             last = point
             point, state = (moved, later) if finite[step] else ((point + best) / 2, state)
+            if retreats and step - found >= _PATIENCE:
+                # The search has lost its way, perhaps over a cliff, and starts again with steps that are now shorter.
+                point, found = best, step
             bar.advance(1)
     if key is not None:
         # The lowest of many noisy values owes much to luck, so it meets the last point again on one fresh key.

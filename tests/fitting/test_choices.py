@@ -88,6 +88,8 @@ def test_a_file_as_people_save_it(read, text):
         ("Grab,3,5", "Grab,3,", DIRECT, "row 3: grabbing is missing"),
         ("", "", LAB | {"game": jl.games.battle_of_the_sexes()}, "not symmetric"),
         ("", "", LAB | {"cluster": "period"}, "row 4: period changes within subject"),
+        ("Grab,3,5", 'Grab,3,"5', LAB, "row 3: a quoted cell is not closed"),
+        ("Grab,3,5", "Grab,3,\0", LAB, "line 3: it holds a NUL"),
         (CLEAN, "", LAB, "empty"),
         (CLEAN, ROWS[0], LAB, "no rows of data"),
     ],
