@@ -38,16 +38,52 @@ def smooth_fictitious_play(temperature, recency=None):
     return rule
 
 
-def regret_matching(plus=False):
+def matching(regrets):
+    positive = np.maximum(regrets, 0)
+    return positive / positive.sum() if positive.any() else np.full(len(regrets), 1 / len(regrets))
+
+
+def regret_matching(plus=False, predictive=False):
     def rule(seen, played):
-        regrets = np.zeros(seen.shape[1])
+        regrets = latest = np.zeros(seen.shape[1])
         for payoffs, strategy in zip(seen, played, strict=True):
-            regrets += payoffs - strategy @ payoffs
-            regrets = np.maximum(regrets, 0) if plus else regrets
-        positive = np.maximum(regrets, 0)
-        return positive / positive.sum() if positive.any() else np.full(len(regrets), 1 / len(regrets))
+            latest = payoffs - strategy @ payoffs
+            regrets = np.maximum(regrets + latest, 0) if plus else regrets + latest
+        return matching(regrets + predictive * latest)
 
     return rule
+
+
+def discounted_regret_matching(alpha, beta):
+    def rule(seen, played):
+        regrets = np.zeros(seen.shape[1])
+        for t, (payoffs, strategy) in enumerate(zip(seen, played, strict=True), start=1):
+            regrets += payoffs - strategy @ payoffs
+            regrets *= np.where(regrets > 0, t**alpha / (t**alpha + 1), t**beta / (t**beta + 1))
+        return matching(regrets)
+
+    return rule
+
+
+def gradient_ascent(rate, optimism=0.0):
+    def project(point):
+        """Michelot's method: drop what falls below 0, and spread the excess again."""
+        kept = np.ones(len(point), bool)
+        while (kept & (point < (level := (point[kept].sum() - 1) / kept.sum()))).any():
+            kept &= point >= level
+        return np.maximum(point - level, 0)
+
+    def rule(seen, played):
+        point = np.full(seen.shape[1], 1 / seen.shape[1])
+        for payoffs in seen:
+            point = project(point + rate * payoffs)
+        return project(point + optimism * rate * seen[-1:].sum(0))
+
+    return rule
+
+
+def swap_hedge(rate):
+    return lambda seen, played: invariant_measure(np.log([softmax(rate * row) for row in played.T @ seen]))
 
 
 def experience_weighted(phi, rho, delta, sensitivity, first_experience, first_attractions=0.0):

@@ -25,7 +25,8 @@ def test_a_pages_code_runs(page, monkeypatch, tmp_path):
     text, names = page.read_text("utf-8"), {"__name__": "manual"}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(compile(block, page.name, "exec", dont_inherit=True), names)
-    for command in re.findall(r"^jaxlearn (\w+ .*)", text.replace("\\\n", ""), re.MULTILINE):
+    shell = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    for command in re.findall(r"^jaxlearn (.*)", shell.replace("\\\n", ""), re.MULTILINE):
         assert CliRunner().invoke(app, shlex.split(command)).exit_code == 0, command
 
 

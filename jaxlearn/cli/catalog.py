@@ -1,13 +1,20 @@
 """The learners and games that the command knows by name."""
 
+import functools
 import inspect
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
+
+import jax
 
 import jaxlearn as jl
 from jaxlearn.cli.spelling import build, signature
+from jaxlearn.core.values import as_count
 from jaxlearn.engine.packing import Batch
+
+_NAMED = re.compile(r"(?:jl\.games\.)?(\w+)(?:\(.*\))?", re.DOTALL)
 
 
 def _classes(module: Any) -> dict[str, Any]:
@@ -25,20 +32,25 @@ _PARTS = {
     "Potentials": _classes(jl.potentials),
     "Schedules": _classes(jl.schedules),
 }
-_GAMES = {
-    name: maker
-    for name in jl.games.__all__
-    if "key" not in inspect.signature(maker := getattr(jl.games, name)).parameters
-} | {
-    "bimatrix": lambda row, column: jl.Game(row, column),
-    "symmetric": lambda payoffs: jl.Game.symmetric(payoffs),
-    "zero_sum": lambda payoffs: jl.Game.zero_sum(payoffs),
-}
+_MEASURES = _classes(jl.measures)
+
+
+def _games(seed: int = 0) -> dict[str, Any]:
+    def seeded(maker: Any) -> Any:
+        if "key" not in inspect.signature(maker).parameters:
+            return maker
+        return functools.partial(maker, jax.random.key(as_count(seed, "the seed"), impl="threefry2x32"))
+
+    return {name: seeded(getattr(jl.games, name)) for name in jl.games.__all__} | {
+        "bimatrix": lambda row, column: jl.Game(row, column),
+        "symmetric": lambda payoffs: jl.Game.symmetric(payoffs),
+        "zero_sum": lambda payoffs: jl.Game.zero_sum(payoffs),
+    }
 
 
 def describe() -> str:
     """Lists everything that can be spelled."""
-    groups = {"Learners": _LEARNERS, **_PARTS, "Named games": _GAMES}
+    groups = {"Learners": _LEARNERS, **_PARTS, "Measures": _MEASURES, "Named games": _games()}
     # Click keeps the line breaks of a paragraph that starts with \b.
     return "\n\n".join(
         "\n  ".join([f"\b\n{heading}:", *(signature(*part).removesuffix("()") for part in parts.items())])
@@ -46,11 +58,34 @@ def describe() -> str:
     )
 
 
-def game(spelled: str) -> jl.Game:
-    """A named game, or that in a file."""
-    if re.fullmatch(r"(jl\.games\.)?\w+(\(.*\))?", spelled, re.DOTALL):
-        return build(spelled, _GAMES, {}, "game")
-    return jl.read_game(spelled)
+def game(spelled: str, seed: int = 0) -> jl.Game:
+    """A named game, or that in a file. A generator's games come from `seed`."""
+    return build(spelled, _games(seed), {}, "game") if _NAMED.fullmatch(spelled) else jl.read_game(spelled)
+
+
+def game_along(spelled: str, axes: Sequence[str], seed: int) -> Any:
+    """The game as a function of those `axes` that are arguments of it."""
+    games, named = _games(seed), _NAMED.fullmatch(spelled)
+    if named is None or named[1] not in games:
+        return game(spelled, seed)
+
+    def function(**values: Any) -> jl.Game:
+        return build(spelled, games, {}, "game", values)
+
+    taken = [name for name in axes if name in inspect.signature(games[named[1]]).parameters]
+    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in taken]
+    function.__signature__ = inspect.Signature(parameters)  # pyright: ignore[reportFunctionMemberAccess]
+    return function
+
+
+def measures(spelled: Sequence[str] | None) -> dict[str, jl.Measure]:
+    """Each measure, by its spelling."""
+    return {own.removesuffix("()"): build(own, _MEASURES, {}, "measure") for own in spelled or ()}
+
+
+def learners(spelled: Sequence[str]) -> Any:
+    """One learner for all the players, or a list."""
+    return learner(spelled[0]) if len(spelled) == 1 else list(map(learner, spelled))
 
 
 def learner(spelled: str) -> jl.Learner:

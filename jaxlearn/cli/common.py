@@ -13,7 +13,12 @@ from typer.core import TyperCommand
 from jaxlearn.formats.text_files import replacing
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
+Learners = Annotated[list[str], typer.Option(help="A learner, spelled as in Python: one for all, or one per player.")]
+Starts = Annotated[list[str] | None, typer.Option(help="A first strategy, such as 0.9,0.1: one per player.")]
+Measures = Annotated[list[str] | None, typer.Option(help="A measure, such as 'NashGap(average=True)'.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , where the numbers could have either.")]
+
+_SEEDING = {"play": ": pass --seed or --runs", "flow": ": pass --seed or --runs", "sweep": ": pass --seeds"}
 
 
 class Command(TyperCommand):
@@ -22,7 +27,7 @@ class Command(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         try:
             with warnings.catch_warnings():
-                # What a fit warns of is in its table.
+                # What a fit or a sweep warns of is in its table.
                 warnings.simplefilter("ignore", RuntimeWarning)
                 return super().invoke(ctx)
         except BrokenPipeError:
@@ -34,7 +39,7 @@ class Command(TyperCommand):
                 f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.strerror else str(error)
             )
             if "jax.random.key" in message:
-                message = "this learner needs random draws" + ": pass --seed or --runs" * ("seed" in ctx.params)
+                message = "this learner needs random draws" + _SEEDING.get(self.name or "", "")
             typer.echo(f"Error: {printable(message, longest=500)}", err=True)
             raise typer.Exit(1) from None
 

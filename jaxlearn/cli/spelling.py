@@ -12,12 +12,12 @@ LONGEST_TEXT = 10_000
 Catalog = Mapping[str, Callable[..., Any]]
 
 
-def build(text: str, catalog: Catalog, nested: Catalog, what: str) -> Any:
+def build(text: str, catalog: Catalog, nested: Catalog, what: str, overrides: Mapping[str, Any] | None = None) -> Any:
     """Returns the object that `text` spells: a name from `catalog`, perhaps with arguments.
 
-    Arguments are literals, lists, or calls of the names in `nested`.
+    Arguments are literals, lists, or calls of the names in `nested`. `overrides` replace arguments by name.
     """
-    return _call(_parse(text, what), catalog, nested, what)
+    return _call(_parse(text, what), catalog, nested, what, overrides)
 
 
 def literal(text: str, what: str) -> Any:
@@ -43,7 +43,9 @@ def _parse(text: str, what: str) -> ast.expr:
         raise ValueError(f"cannot read the {what} {text[:60]!r}: {reason}") from None
 
 
-def _call(node: ast.expr, catalog: Catalog, nested: Catalog, what: str) -> Any:
+def _call(
+    node: ast.expr, catalog: Catalog, nested: Catalog, what: str, overrides: Mapping[str, Any] | None = None
+) -> Any:
     call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
     # `jl.Hedge` and `jl.schedules.Power` are spelled as in Python, but only the last name counts.
     name = call.func.attr if isinstance(call.func, ast.Attribute) and _is_ours(call.func.value) else None
@@ -57,10 +59,12 @@ def _call(node: ast.expr, catalog: Catalog, nested: Catalog, what: str) -> Any:
     if len(keywords) < len(call.keywords):
         raise ValueError(f"{name} got the same argument twice")
     try:
-        inspect.signature(catalog[name]).bind(*arguments, **keywords)
+        accepted = inspect.signature(catalog[name])
+        given = accepted.bind_partial(*arguments, **keywords).arguments | dict(overrides or {})
+        accepted.bind(**given)
     except TypeError as error:
         raise TypeError(f"{signature(name, catalog[name])}: {error}") from None
-    return catalog[name](*arguments, **keywords)
+    return catalog[name](**given)
 
 
 def _is_ours(node: ast.expr) -> bool:
@@ -70,6 +74,7 @@ def _is_ours(node: ast.expr) -> bool:
         "jaxlearn",
         "beliefs",
         "games",
+        "measures",
         "potentials",
         "responses",
         "schedules",

@@ -47,13 +47,16 @@ class Dice:
         self._round = jnp.asarray(round).astype(jnp.uint32)
         self._hashes: dict[int, list[Array]] = {}
 
-    def uniform(self, seat: int) -> Float[Array, ""]:
-        """Returns a number in [0, 1). One hash serves two seats."""
+    def uniform(self, seat: int, members: int | None = None) -> Float[Array, "*members"]:
+        """Returns a number in [0, 1), or one for each of a seat's `members`. One hash serves two seats."""
+        if members is not None:
+            return as_uniform(random_words(self.key(seat), 0, (members,))[0])
         return as_uniform(self._hash(_UNIFORMS + seat // 2)[seat % 2])
 
-    def key(self, seat: int) -> PRNGKeyArray:
-        """Returns a key that is independent of every uniform."""
-        return jax.random.wrap_key_data(jnp.stack(self._hash(_KEYS + seat)), impl="threefry2x32")
+    def key(self, seat: int, members: int | None = None) -> PRNGKeyArray:
+        """Returns a key that is independent of every uniform, or one for each of a seat's `members`."""
+        words = self._hash(_KEYS + seat) if members is None else random_words(self.key(seat), 1, (members,))
+        return jax.random.wrap_key_data(jnp.stack(words, -1), impl="threefry2x32")
 
     def _hash(self, counter: int) -> list[Array]:
         if counter not in self._hashes:
@@ -76,6 +79,8 @@ def as_uniform(bits: UInt32[Array, "..."]) -> Float[Array, "..."]:
 
 def pick(strategy: Float[Array, " actions"], uniform: Float[Array, ""]) -> Int[Array, ""]:
     """Inverts the distribution function of `strategy`. Rounding never picks an action of probability 0."""
+    if strategy.ndim > 1:
+        return jax.vmap(pick)(strategy, uniform)
 
     def visit(seen: tuple[Array, Array], action: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
         (picked, below), (index, probability) = seen, action

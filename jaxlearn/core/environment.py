@@ -12,15 +12,16 @@ from jaxlearn.core.learner import NO_KEY, available
 
 
 class Names(NamedTuple):
-    """What to call the players, and each player's actions."""
+    """What to call the players, and each player's actions. `members` is the environment's."""
 
     players: tuple[str, ...]
     actions: tuple[tuple[str, ...], ...]
+    members: int | None = None
 
     @staticmethod
-    def numbered(actions: tuple[int, ...]) -> "Names":
-        players = tuple(f"player {player}" for player in range(len(actions)))
-        return Names(players, tuple(tuple(map(str, range(count))) for count in actions))
+    def numbered(actions: tuple[int, ...], members: int | None = None) -> "Names":
+        players = tuple(f"{'player' if members is None else 'role'} {player}" for player in range(len(actions)))
+        return Names(players, tuple(tuple(map(str, range(count))) for count in actions), members)
 
 
 class Moves(eqx.Module):
@@ -53,7 +54,7 @@ class Moves(eqx.Module):
         strategy = self.strategies[player]
         if self.actions is None:
             return strategy
-        return jax.nn.one_hot(self.actions[player], len(strategy), dtype=strategy.dtype)
+        return jax.nn.one_hot(self.actions[player], strategy.shape[-1], dtype=strategy.dtype)
 
 
 class Observation(NamedTuple):
@@ -77,6 +78,19 @@ class Environment(eqx.Module):
     @abc.abstractmethod
     def observe(self, state: Any, moves: Moves, player: int) -> Observation:
         """Returns what `player` faces, given everyone's moves."""
+
+    @property
+    def members(self) -> int | None:
+        """If each player is a role that many like players share, their number.
+
+        Everything that belongs to a player then leads with an axis of that length, which is no Python loop.
+        """
+        return None
+
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        """That of each player's strategy."""
+        return tuple((size,) if self.members is None else (self.members, size) for size in self.actions)
 
     def init(self) -> Any:
         """Returns the first state. Most environments have none."""
@@ -125,7 +139,7 @@ class Environment(eqx.Module):
     @property
     def names(self) -> Names:
         """What summaries and tables call the players and their actions."""
-        return Names.numbered(self.actions)
+        return Names.numbered(self.actions, self.members)
 
     def unnamed(self) -> Self:
         """Returns a copy without names, so that environments of one shape share a compilation."""

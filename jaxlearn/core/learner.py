@@ -6,11 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Real
 
 from jaxlearn.core.sums import move
-from jaxlearn.core.values import is_traced
+from jaxlearn.core.values import pretty
 
 T = TypeVar("T")
 
@@ -72,6 +71,8 @@ class Problem(eqx.Module):
 class Feedback(eqx.Module):
     """What a learner sees after a round. What it does not read is never computed.
 
+    A measure sees that of a role's like players all at once, with a leading axis for them.
+
     Attributes:
         payoffs: What each of its actions would have earned.
         strategy: The mixed strategy that it played.
@@ -110,14 +111,14 @@ class Feedback(eqx.Module):
     @property
     def chance(self) -> Float[Array, ""]:
         """The probability that `action` had when it was drawn. In `flow`, `strategy` has since moved on."""
-        return self.strategy[self.action] if self._chance is None else self._chance
+        return self.at_action(self.strategy) if self._chance is None else self._chance
 
     @property
     def played(self) -> Float[Array, " actions"]:
         """The action drawn, one-hot, or `strategy` where none was."""
         if self._action is None:
             return self.strategy
-        return jax.nn.one_hot(self._action, len(self.strategy), dtype=self.strategy.dtype)
+        return jax.nn.one_hot(self._action, self.strategy.shape[-1], dtype=self.strategy.dtype)
 
     @property
     def continuous(self) -> bool:
@@ -130,18 +131,29 @@ class Feedback(eqx.Module):
 
         That is their maximum, which costs no rounding, or in `flow` their mean, which has no kinks.
         """
-        return self.regrets if self.continuous else self.payoffs - jnp.max(self.payoffs)
+        return self.regrets if self.continuous else self.payoffs - jnp.max(self.payoffs, -1)[self._each]
 
     @property
     def regrets(self) -> Float[Array, " actions"]:
         """`payoffs - <strategy, payoffs>`, accurate even where it is far smaller than the payoffs."""
-        below_best = self.payoffs - jax.lax.stop_gradient(jnp.max(self.payoffs))
-        return below_best - jnp.sum(self.strategy * below_best)
+        below_best = self.payoffs - jax.lax.stop_gradient(jnp.max(self.payoffs, -1))[self._each]
+        return below_best - jnp.sum(self.strategy * below_best, -1)[self._each]
 
     @property
     def swap_regrets(self) -> Float[Array, "actions actions"]:
         """Entry `(k, l)` is `strategy[k] · (payoffs[l] - payoffs[k])`: the gain from playing `l` in place of `k`."""
-        return self.strategy[:, None] * (self.payoffs[None, :] - self.payoffs[:, None])
+        return self.strategy[..., None] * (self.payoffs[..., None, :] - self.payoffs[..., None])
+
+    @property
+    def _each(self) -> Any:
+        """The index that lets one number for each player broadcast over its actions."""
+        return (..., None) if self.payoffs.ndim > 1 else ()
+
+    def at_action(self, values: Float[Array, " actions"]) -> Float[Array, ""]:
+        """The entry of `values` for the action drawn."""
+        return (
+            values[self.action] if values.ndim == 1 else jax.vmap(lambda own, action: own[action])(values, self.action)
+        )
 
     def as_problem(self, start: Array | None, outcome_start: Array | None) -> Problem:
         """The problem of a learner that starts afresh after this round."""
@@ -206,14 +218,4 @@ class Learner(eqx.Module):
         """Raises if the learner cannot work in `setting`. It runs before compiling, and sees the whole batch."""
 
     def __repr__(self) -> str:
-        def spell(leaf: Any) -> Any:
-            if (
-                not isinstance(leaf, jax.Array)
-                or is_traced(leaf)
-                or leaf.size > 10
-                or not jnp.issubdtype(leaf.dtype, jnp.number)
-            ):
-                return leaf
-            return np.asarray(leaf).astype(str).astype(float if eqx.is_inexact_array(leaf) else int).tolist()
-
-        return eqx.tree_pformat(jax.tree.map(spell, self))
+        return pretty(self)

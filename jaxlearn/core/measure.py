@@ -1,7 +1,7 @@
 """The measure protocol: what folds the rounds of a run into a statistic, in constant memory."""
 
 import abc
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -32,6 +32,15 @@ class Round(eqx.Module):
     environment: Environment
 
 
+class Ending(NamedTuple):
+    """Where a run stands when it reports: its rounds or time, each player's next and mean strategy, its environment."""
+
+    rounds: Array
+    strategy: tuple[Array, ...]
+    average: tuple[Array, ...]
+    environment: Environment
+
+
 class Measure(eqx.Module):
     """A statistic of a run, written for one run. Declare its arrays with `jl.field`."""
 
@@ -54,6 +63,10 @@ class Measure(eqx.Module):
     def result(self, state: Any, rounds: Int[Array, ""]) -> Any:
         """Returns the statistic after `rounds` rounds, or units of time: any pytree of arrays."""
         return state
+
+    def conclude(self, state: Any, ending: Ending) -> Any:
+        """Returns `result`. Define this in its place for a statistic of how the run ends."""
+        return self.result(state, ending.rounds)
 
 
 class Mean(Measure):

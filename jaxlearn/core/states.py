@@ -43,11 +43,11 @@ def next_state(before: Any, after: Any, owner: Any) -> Any:
     return jax.tree.map_with_path(conform, before, after)
 
 
-def strategy_of(learner: Learner, state: Any, actions: int) -> Float[Array, " actions"]:
+def strategy_of(learner: Learner, state: Any, shape: tuple[int, ...]) -> Float[Array, "*members actions"]:
     """Returns the learner's strategy once it has one probability per action."""
     strategy = jnp.asarray(learner.strategy(state), float_dtype())
-    if strategy.shape != (actions,):
-        raise ValueError(f"{type(learner).__name__}.strategy must have shape ({actions},), got {strategy.shape}")
+    if strategy.shape != shape:
+        raise ValueError(f"{type(learner).__name__}.strategy must have shape {shape}, got {strategy.shape}")
     return strategy
 
 

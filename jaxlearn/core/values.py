@@ -178,3 +178,19 @@ def _require(holds: np.ndarray, values: np.ndarray, demand: str, what: str = "")
         index = tuple(int(i) for i in np.unravel_index(np.argmin(holds), holds.shape))
         place = f" at index {list(index)}" if index else ""
         raise ValueError(f"{demand}, got {what}{float(values[index]):.7g}{place}")
+
+
+def pretty(module: Any, width: int = 80) -> str:
+    """Spells a module as it would be written, with the values of its small arrays."""
+
+    def spell(leaf: Any) -> Any:
+        if (
+            not isinstance(leaf, jax.Array)
+            or is_traced(leaf)
+            or leaf.size > 10
+            or not jnp.issubdtype(leaf.dtype, jnp.number)
+        ):
+            return leaf
+        return np.asarray(leaf).astype(str).astype(float if eqx.is_inexact_array(leaf) else int).tolist()
+
+    return eqx.tree_pformat(jax.tree.map(spell, module), width=width)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -31,7 +32,7 @@ def job_fields(
 ) -> dict[str, Any]:
     """Returns the fields of a `Job`. What the arguments leave out comes from `resume`, if there is one."""
     require(environment, Environment, "environment", "a jl.Game, a jl.Stream or another jl.Environment")
-    learners = _as_learners(learners, len(environment.actions))
+    learners = as_learners(learners, len(environment.actions))
     if sample is not None:
         require(sample, bool, "sample", "True or False")
     key = as_key_data(key)
@@ -57,7 +58,7 @@ def job_fields(
 
     if sample and key is None:
         raise ValueError("sample=True needs a key: pass key=jax.random.key(seed)")
-    starts = None if start is None else _as_starts(start, environment.actions)
+    starts = None if start is None else as_profile(start, environment, "start")
     for player, (learner, actions) in enumerate(zip(learners, environment.actions, strict=True)):
         own = None if starts is None else concrete(starts[player])
         learner.validate(Setting(actions, concrete(environment.payoffs_of(player)), own, continuous))
@@ -99,7 +100,8 @@ def describe_setting(
         return f"{type(module).__name__}({', '.join(given)})"
 
     return (
-        f"a {type(environment).__name__} with actions {environment.actions}",
+        f"a {type(environment).__name__} with actions {environment.actions}"
+        + f" for {environment.members} each" * bool(environment.members),
         f"learners {', '.join(map(kind, learners))}",
         f"measures {{{', '.join(f'{name!r}: {kind(measures[name])}' for name in sorted(measures))}}}",
     )
@@ -113,7 +115,8 @@ def as_start(start: Any, actions: int, name: str) -> Array:
     return strategy
 
 
-def _as_learners(learners: Any, players: int) -> tuple[Learner, ...]:
+def as_learners(learners: Any, players: int) -> tuple[Learner, ...]:
+    """Gives each player its learner."""
     if not isinstance(learners, list | tuple):
         require(learners, Learner, "learners", "a jl.Learner, or a list with one per player")
         return (learners,) * players
@@ -132,13 +135,26 @@ def _as_measures(measures: Any) -> dict[str, Measure]:
     return dict(measures)
 
 
-def _as_starts(start: Any, actions: tuple[int, ...]) -> tuple[Array | None, ...]:
+def as_profile(given: Any, environment: Environment, name: str) -> tuple[Array | None, ...]:
+    """Converts a strategy for each player. A role's members get one each, or one for all."""
+    actions, members = environment.actions, environment.members
     # A bare array would be ambiguous: its first axis could be the players or the batch.
-    if not isinstance(start, list | tuple) or len(start) != len(actions) or isinstance(start[0], int | float):
-        given = f"an array of shape {start.shape}" if isinstance(start, np.ndarray | jax.Array) else f"{start!r:.60}"
+    if not isinstance(given, list | tuple) or len(given) != len(actions) or isinstance(given[0], int | float):
+        got = f"an array of shape {given.shape}" if isinstance(given, np.ndarray | jax.Array) else f"{given!r:.60}"
         example = ", ".join(f"strategy_{player}" for player in range(len(actions)))
-        raise ValueError(f"start must be a list with one strategy per player, as in [{example}], got {given}")
-    return tuple(None if own is None else as_start(own, actions[i], f"start[{i}]") for i, own in enumerate(start))
+        raise ValueError(f"{name} must be a list with one strategy per player, as in [{example}], got {got}")
+
+    def convert(player: int) -> Array:
+        strategy = as_start(given[player], actions[player], f"{name}[{player}]")
+        if members is None:
+            return strategy
+        if strategy.shape[-2:-1] not in ((), (1,), (members,)):
+            raise ValueError(
+                f"{name}[{player}] must have shape (*batch, {members} or 1, {actions[player]}), got {strategy.shape}"
+            )
+        return jnp.broadcast_to(strategy, (*strategy.shape[:-2], members, actions[player]))
+
+    return tuple(None if own is None else convert(player) for player, own in enumerate(given))
 
 
 def _check_same_setting(earlier: Sequence[str], now: Sequence[str]) -> None:

@@ -19,7 +19,7 @@ from jaxlearn.engine.job import Job
 from jaxlearn.engine.packing import Batch, freeze
 from jaxlearn.engine.program import Program
 from jaxlearn.engine.recording import Recording, Results
-from jaxlearn.engine.run import STATUSES, Continuation, History, Run, RunFailed
+from jaxlearn.engine.run import STATUSES, Continuation, History, Run, RunFailed, Statistics
 from jaxlearn.engine.traced import run_traced
 
 _KEPT = "This error's .run has every result, and .run.ok says which are sound."
@@ -33,8 +33,17 @@ class Plan(NamedTuple):
     entries: Array | None
 
 
-def execute(job: Job, make_plan: Callable[[int], Plan], names: Names, resume: Run | None, progress: bool | None) -> Run:
-    """Runs `job`. `make_plan` gets the bytes that one entry of a history would take."""
+class Call(NamedTuple):
+    """The checked arguments of a verb. `plan` takes the bytes that one entry of a history would fill."""
+
+    job: Job
+    plan: Callable[[int], Plan]
+    names: Names
+
+
+def execute(call: Call, resume: Run | None, progress: bool | None) -> Run:
+    """Makes the call, and returns all that it takes to resume it."""
+    job, make_plan, names = call
     jobs = Batch.of(job)
     program, runs = Program.of(jobs), math.prod(jobs.shape)
     size = runs * (program.carry_bytes + program.report_bytes)
@@ -72,6 +81,21 @@ def execute(job: Job, make_plan: Callable[[int], Plan], names: Names, resume: Ru
     return run
 
 
+def summarize(call: Call, progress: bool | None) -> tuple[Statistics, Array]:
+    """Makes a call whose keys, if any, are split. Returns its history, or else its end, and `ok`, but no states."""
+    jobs = Batch.of(call.job)
+    program, runs = Program.of(jobs), math.prod(jobs.shape)
+    check_fits(runs * program.report_bytes, f"the results of {runs:,} runs", "sweep them in parts")
+    recording, end, entries = call.plan(runs * program.report_bytes)
+    results = run_program(program, jobs, recording._replace(keeps_carry=False), progress)
+    last = program.report_skeleton.unpack(results.report)
+    if entries is None:
+        return Statistics(**last.statistics, round=end, names=call.names), last.ok
+    return History(
+        **program.report_skeleton.unpack(results.history).statistics, round=entries, names=call.names
+    ), last.ok
+
+
 def run_program(program: Program, jobs: Batch, recording: Recording, progress: bool | None) -> Results:
     """Runs on every core from a plain call, and as one primitive from a traced one."""
     inputs = [*jobs.arrays, *program.constants]
@@ -102,7 +126,7 @@ def _explain_failure(run: Run) -> str:
         return f"{which} could not be solved: {STATUSES[status]}. {_KEPT}"
     for player, strategies in enumerate(zip(run.strategy, run.average, strict=True)):
         for strategy in (np.asarray(array)[first] for array in strategies):
-            if np.isfinite(strategy).all() and (strategy.min() < 0 or abs(strategy.sum() - 1) >= 1e-3):
+            if np.isfinite(strategy).all() and (strategy.min() < 0 or abs(strategy.sum(-1) - 1).max() >= 1e-3):
                 return f"{which} left the simplex: player {player} played {strategy}, which is no distribution"
     return (
         f"{which} went non-finite: a state or a sum of payoffs overflowed or became NaN, or a payoff was outside "

@@ -11,13 +11,14 @@ from jaxlearn.core.learner import Learner
 from jaxlearn.core.measure import Measure
 from jaxlearn.core.values import as_array, as_count, constant, float_dtype, is_traced
 from jaxlearn.engine.arguments import job_fields
-from jaxlearn.engine.execute import Plan, execute
+from jaxlearn.engine.execute import Call, Plan, execute
 from jaxlearn.engine.grid import cut
 from jaxlearn.engine.intervals import Intervals
 from jaxlearn.engine.recording import Recording, check_history
 from jaxlearn.engine.run import Run
 from jaxlearn.engine.solver import as_solver
 
+_MAX_STEPS = 100_000
 _TOLERANCES = {"float32": (1e-5, 1e-6), "float64": (1e-8, 1e-9)}
 
 
@@ -36,7 +37,7 @@ def flow(
     solver: Any = None,
     step: Any = None,
     hold: Any = None,
-    max_steps: int = 100_000,
+    max_steps: int = _MAX_STEPS,
     progress: bool | None = None,
 ) -> Run:
     """Lets learners follow their drift in continuous time, over a whole batch at once.
@@ -64,6 +65,29 @@ def flow(
     Raises:
         RunFailed: A solve failed. A traced call reports that in `run.ok` and `run.status`.
     """
+    shared = {"key": key, "start": start, "record": record, "measures": measures, "resume": resume}
+    solving = {"rtol": rtol, "atol": atol, "solver": solver, "step": step, "hold": hold, "max_steps": max_steps}
+    return execute(prepare_flow(environment, learners, duration, **shared, **solving), resume, progress)
+
+
+def prepare_flow(
+    environment: Any,
+    learners: Any,
+    duration: Any,
+    *,
+    key: Any = None,
+    start: Any = None,
+    record: Any = None,
+    measures: Any = None,
+    resume: Any = None,
+    rtol: Any = None,
+    atol: Any = None,
+    solver: Any = None,
+    step: Any = None,
+    hold: Any = None,
+    max_steps: Any = _MAX_STEPS,
+) -> Call:
+    """Checks the arguments of `flow`."""
     fields = job_fields(environment, learners, key, start, measures, resume, None, continuous=True)
     if not environment.can_flow:
         raise TypeError(f"{type(environment).__name__} has no continuous form: it moves round by round")
@@ -91,7 +115,7 @@ def flow(
         end = grid.times[-1] if is_traced(grid.times) else constant(np.asarray(grid.times)[-1])
         return Plan(Recording(count, stops, longest, ok, wanted=record is not None), end, entries)
 
-    return execute(job, plan, environment.names, resume, progress)
+    return Call(job, plan, environment.names)
 
 
 def _as_rtol(value: Any) -> Array:

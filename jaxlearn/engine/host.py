@@ -76,7 +76,7 @@ class _Call:
 
         reports = program.report.outputs
         history = empty(reports, len(recording.stops)) if recording.wanted else []
-        self.results = Results(empty(program.begin.outputs), empty(reports), history)
+        self.results = Results(empty(program.begin.outputs if recording.keeps_carry else []), empty(reports), history)
         self.cancelled = threading.Event()
 
     def play_slab(self, offset: int) -> None:
@@ -96,6 +96,7 @@ class _Call:
             played, kept = played + gained, kept + keep
             self.bar.advance(runs * gained)
             if played == rounds and kept == len(self.recording.stops):
+                carry = carry[: len(self.results.carry)]
                 finals = [*(np.asarray(array)[:runs] for array in carry), *(array[:, -1] for array in reports)]
                 for result, array in zip([*self.results.carry, *self.results.report], finals, strict=True):
                     result[rows] = array

@@ -11,6 +11,7 @@ from jaxtyping import Array, Int
 from jaxlearn.core.draws import pick
 from jaxlearn.core.environment import Moves
 from jaxlearn.core.fields import Declaration, declare
+from jaxlearn.core.learner import Feedback
 from jaxlearn.core.measure import Round
 from jaxlearn.core.sums import Sum, move
 from jaxlearn.core.values import float_dtype
@@ -94,29 +95,32 @@ class Intervals(Job):
 
     def _draw(self, states: tuple[Any, ...], solve: Solve) -> Solve:
         """The `n`-th draw uses the random numbers of round `n` of `play`."""
-        dice, strategies = self._dice(solve.draws + 1), self._strategies(states)
+        dice, strategies = self._dice(solve.draws + 1), self.strategies(states)
         assert dice is not None
-        actions = tuple(pick(strategy, dice.uniform(player)) for player, strategy in enumerate(strategies))
-        chances = tuple(strategy[action] for strategy, action in zip(strategies, actions, strict=True))
+        actions = tuple(
+            pick(strategy, dice.uniform(player, self.environment.members)) for player, strategy in enumerate(strategies)
+        )
+        drawn = (Feedback(own, own, solve.draws, action) for own, action in zip(strategies, actions, strict=True))
+        chances = tuple(seen.chance for seen in drawn)
         return solve._replace(draws=solve.draws + 1, actions=actions, chances=chances)
 
     def _instant(self, states: tuple[Any, ...], solve: Solve, time: Array, step: Array) -> Round:
         dice, seat = self._dice(solve.draws), len(states)
         key = dice and dice.key(seat)
-        moves = Moves(self._strategies(states), solve.actions, time + 1, self.grid.rows[step], None, key, time)
+        moves = Moves(self.strategies(states), solve.actions, time + 1, self.grid.rows[step], None, key, time)
         chances = solve.chances or (None,) * seat
         feedback = tuple(self._feedback(player, None, moves, moves, dice, chances[player]) for player in range(seat))
         return Round(moves, feedback, states, self.environment)
 
-    def _drift(self, carry: Carry, time: Array, step: Array) -> Carry:
+    def drift(self, carry: Carry, time: Array, step: Array) -> Carry:
         now = self._instant(carry.states, carry.environment, time, step)
-        states = tuple(own.drift(*seen) for own, *seen in zip(self.learners, carry.states, now.feedback, strict=True))
+        states = tuple(own.drift(*seen) for own, *seen in zip(self.rules, carry.states, now.feedback, strict=True))
         tallies = tuple(own.drift(tally, now) for own, tally in zip(self._all_measures, carry.tallies, strict=True))
         return jax.tree.map(lambda rate: jnp.asarray(rate, float_dtype()), Carry(states, None, tallies))
 
-    def _moved(self, carry: Carry, change: Carry, time: Array) -> Carry:
+    def moved(self, carry: Carry, change: Carry, time: Array) -> Carry:
         carry = move(carry, change)
-        pairs = enumerate(zip(self.learners, carry.states, strict=True))
+        pairs = enumerate(zip(self.rules, carry.states, strict=True))
         return carry._replace(
             states=tuple(own.refresh(state, time + 1, self.environment.utility_of(i)) for i, (own, state) in pairs)
         )
@@ -129,12 +133,12 @@ class Intervals(Job):
         if self.fixed_step is None and self.environment.varies_with_time:
             # Over a flat stretch steps would grow without limit, and miss whatever comes next.
             wanted = jnp.minimum(wanted, self._duration / 100)
-        shapes = jax.eval_shape(lambda: self._drift(carry, began, step))
+        shapes = jax.eval_shape(lambda: self.drift(carry, began, step))
         zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))
 
         @jax.jit
         def drift(time: Array, change: Array) -> Array:
-            return ravel_pytree(self._drift(self._moved(carry, unravel(change), time), time, step))[0]
+            return ravel_pytree(self.drift(self.moved(carry, unravel(change), time), time, step))[0]
 
         if self.fixed_step is None:
             # The error control sees only the solution, which may be at rest while its derivatives are not.
@@ -153,7 +157,7 @@ class Intervals(Job):
             return drift(jnp.minimum(jnp.maximum(began + (elapsed + offset), began + margin), end - margin), change)
 
         change, error = take_step(self.solver, field, len(zeros), span, self.rtol)
-        after = self._moved(carry, unravel(change), began + reached)
+        after = self.moved(carry, unravel(change), began + reached)
         judged = jax.lax.stop_gradient((carry, unravel(change), unravel(error), span, began + reached))
         excess, unit = self._excess(*judged)
         accepted = jnp.isfinite(change).all() & (excess <= 1 if self.fixed_step is None else True)

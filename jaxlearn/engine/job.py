@@ -13,9 +13,10 @@ from jaxlearn.core.draws import Dice
 from jaxlearn.core.environment import Environment, Moves
 from jaxlearn.core.fields import Declaration, check_sizes, declare
 from jaxlearn.core.learner import Feedback, Learner, Problem
-from jaxlearn.core.measure import Measure, Round
+from jaxlearn.core.measure import Ending, Measure, Round
 from jaxlearn.core.states import begin_learner, first_state, next_state, strategy_of
 from jaxlearn.core.values import float_dtype
+from jaxlearn.engine.crowd import Crowd
 from jaxlearn.engine.program import Traits
 from jaxlearn.measures import Average, Payoff, Regret
 from jaxlearn.measures.chance import LogChance
@@ -53,7 +54,9 @@ class Job(eqx.Module):
     played: Array
     sample: bool
     resume_rank: int
-    start: tuple[Array | None, ...] | None = declare(Declaration(("actions",)))
+    start: tuple[Array | None, ...] | None = declare(
+        Declaration(lambda job, array: array.shape[-len(job.environment.shapes[0]) :])
+    )
     key: UInt32[Array, "*batch 2"] | None = declare(Declaration((2,)))
     resume: Carry | None = declare(Declaration(lambda job, array: array.shape[job.resume_rank :]))
 
@@ -62,7 +65,7 @@ class Job(eqx.Module):
         problems = [self._problem(player) for player in range(len(self.learners))]
         if self.resume is not None:
             return self.resume
-        states = tuple(map(begin_learner, self.learners, problems))
+        states = tuple(map(begin_learner, self.rules, problems))
         environment, example = self._first(states)
         return Carry(states, environment, tuple(first_state(m.init(example), m) for m in self._all_measures))
 
@@ -94,16 +97,26 @@ class Job(eqx.Module):
     def report(self, carry: Carry, steps: Int[Array, ""]) -> Report:
         """Summarizes a settled carry, after `steps` rounds of this call."""
         rounds = self.clock(steps)
-        pairs = zip(self._all_measures, carry.tallies, strict=True)
-        average, payoff, regret, *others = (jax.tree.map(jnp.asarray, m.result(t, rounds)) for m, t in pairs)
-        strategy = self._strategies(carry.states)
+        average, payoff, regret = (m.result(tally, rounds) for m, tally in zip(_STANDARD, carry.tallies, strict=False))
+        strategy = self.strategies(carry.states)
+        ending, pairs = (
+            Ending(rounds, strategy, average, self.environment),
+            zip(self._all_measures, carry.tallies, strict=True),
+        )
+        others = [jax.tree.map(jnp.asarray, m.conclude(tally, ending)) for m, tally in list(pairs)[len(_STANDARD) :]]
         healthy = [self._finished(carry), *map(_is_distribution, strategy)]
         healthy += [_is_distribution(p) | (rounds == 0) for p in average]
-        healthy += [jnp.isfinite(value) for value in (*payoff, *regret)]
+        healthy += [jnp.isfinite(value).all() for value in (*payoff, *regret)]
         healthy += [~jnp.isnan(x).any() for x in jax.tree.leaves(carry.states) if eqx.is_inexact_array(x)]
         statistics = {"strategy": strategy, "average": average, "payoff": payoff, "regret": regret}
         statistics["measures"] = dict(zip(sorted(self.measures), others, strict=True))
         return Report(statistics, jax.tree.reduce(jnp.logical_and, healthy))
+
+    @property
+    def rules(self) -> tuple[Learner, ...]:
+        """The learners, each mapped over the members of its role if it has any."""
+        pairs = zip(self.learners, self.environment.shapes, strict=True)
+        return tuple(Crowd(learner, *shape) if len(shape) > 1 else learner for learner, shape in pairs)
 
     @property
     def _all_measures(self) -> tuple[Measure, ...]:
@@ -114,19 +127,21 @@ class Job(eqx.Module):
 
     def _problem(self, player: int) -> Problem:
         actions, utility = self.environment.actions[player], self.environment.utility_of(player)
-        sizes = {"actions": actions, "outcomes": None if utility is None else utility.shape[1]}
+        sizes = {"actions": actions, "outcomes": None if utility is None else utility.shape[-1]}
         check_sizes(self.learners[player], sizes, f" for player {player}")
         dice = self._dice(0)
         starts = self.start or (None,) * len(self.learners)
         outcome_start = None
         if any(start is not None for other, start in enumerate(starts) if other != player or len(starts) == 1):
-            pairs = zip(starts, self.environment.actions, strict=True)
-            strategies = [jnp.full(size, 1 / size) if start is None else start for start, size in pairs]
+            pairs = zip(starts, self.environment.shapes, strict=True)
+            strategies = [jnp.full(shape, 1 / shape[-1]) if start is None else start for start, shape in pairs]
             outcome_start = self.environment.outcome_of(player, strategies)
-        return Problem(actions, starts[player], utility, dice and dice.key(player), outcome_start)
+        return Problem(
+            actions, starts[player], utility, dice and dice.key(player, self.environment.members), outcome_start
+        )
 
-    def _strategies(self, states: Sequence[Any]) -> tuple[Array, ...]:
-        return tuple(map(strategy_of, self.learners, states, self.environment.actions))
+    def strategies(self, states: Sequence[Any]) -> tuple[Array, ...]:
+        return tuple(map(strategy_of, self.rules, states, self.environment.shapes))
 
     def _feedback(
         self, player: int, state: Any, moves: Moves, facing: Moves, dice: Dice | None, chance: Array | None = None
@@ -138,8 +153,17 @@ class Job(eqx.Module):
             name = type(self.environment).__name__
             raise ValueError(f"{name}.observe must give payoffs of shape {strategy.shape}, got {payoffs.shape}")
         action, utility = None if moves.actions is None else moves.actions[player], self.environment.utility_of(player)
-        return Feedback(payoffs, strategy, moves.round, action, outcome, dice and dice.key(player), utility, chance)
+        return Feedback(
+            payoffs,
+            strategy,
+            moves.round,
+            action,
+            outcome,
+            dice and dice.key(player, self.environment.members),
+            utility,
+            chance,
+        )
 
 
 def _is_distribution(strategy: Float[Array, " actions"]) -> Bool[Array, ""]:
-    return (jnp.min(strategy) > -1e-5) & (jnp.abs(jnp.sum(strategy) - 1) < 1e-3)
+    return (jnp.min(strategy) > -1e-5) & (jnp.abs(jnp.sum(strategy, -1) - 1) < 1e-3).all()

@@ -1,12 +1,9 @@
 """Steps a learner one observation at a time, inside the caller's own loop."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -16,7 +13,8 @@ from jaxlearn.core.learner import Feedback, Learner, Problem, Setting
 from jaxlearn.core.states import begin_learner, next_state, strategy_of
 from jaxlearn.core.values import as_array, as_count, as_index, as_shape, concrete, constant, require
 from jaxlearn.engine.arguments import as_start
-from jaxlearn.engine.packing import Batch, Skeleton
+from jaxlearn.engine.mapping import call_each
+from jaxlearn.engine.packing import Batch
 from jaxlearn.environments.tables import against_outcome
 
 
@@ -64,7 +62,7 @@ class Online(eqx.Module):
                 f"this learner has batch shape {tuple(batch)}, but the update has {updates.shape}: "
                 "give jl.online that batch="
             )
-        state, strategy = _call_each(updates)
+        state, strategy = call_each(updates)
         return Online(self.learner, state, strategy, self.round + 1, self.utility)
 
 
@@ -101,7 +99,7 @@ def online(
     start = None if start is None else as_start(start, actions, "start")
     learner.validate(Setting(actions, concrete(utility), concrete(start)))
     copies = np.zeros(as_shape(batch, "batch"), bool)
-    state, strategy = _call_each(Batch.of(_Start(learner, actions, copies, utility, start, as_key_data(key))))
+    state, strategy = call_each(Batch.of(_Start(learner, actions, copies, utility, start, as_key_data(key))))
     return Online(learner, state, strategy, constant(np.int32(0)), utility)
 
 
@@ -116,7 +114,7 @@ class _Start(eqx.Module):
     def __call__(self) -> tuple[Any, Array]:
         key = None if self.key is None else as_key(self.key)
         state = begin_learner(self.learner, Problem(self.actions, self.start, self.utility, key))
-        return state, strategy_of(self.learner, state, self.actions)
+        return state, strategy_of(self.learner, state, (self.actions,))
 
 
 class _Update(eqx.Module):
@@ -133,25 +131,4 @@ class _Update(eqx.Module):
             seen = against_outcome(now.utility, self.outcome)
         feedback = Feedback(seen[0], now.strategy, now.round + 1, self.action, seen[1], key, now.utility)
         state = next_state(now.state, now.learner.update(now.state, feedback), now.learner)
-        return state, strategy_of(now.learner, state, len(now.strategy))
-
-
-def _call_each(calls: Batch) -> Any:
-    calls = calls.with_keys("key") if "key" in calls.paths else calls
-    return _broadcast_call(calls.skeleton, calls.ranks, calls.shape, calls.arrays)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _broadcast_call(skeleton: Skeleton, ranks: tuple[int, ...], shape: tuple[int, ...], arrays: list[Array]) -> Any:
-    batched = [array.ndim > rank for array, rank in zip(arrays, ranks, strict=True)]
-    arrays = [
-        jnp.broadcast_to(array, shape + array.shape[array.ndim - rank :]) if flag else array
-        for array, rank, flag in zip(arrays, ranks, batched, strict=True)
-    ]
-
-    def call(arrays: list[Array]) -> Any:
-        return skeleton.unpack(arrays)()
-
-    for _ in shape:
-        call = jax.vmap(call, in_axes=([0 if flag else None for flag in batched],))
-    return call(arrays)
+        return state, strategy_of(now.learner, state, now.strategy.shape)

@@ -11,7 +11,7 @@ from jaxlearn.core.learner import Learner
 from jaxlearn.core.measure import Measure
 from jaxlearn.core.values import constant, is_traced, require_choice
 from jaxlearn.engine.arguments import count_rounds, job_fields
-from jaxlearn.engine.execute import Plan, execute
+from jaxlearn.engine.execute import Call, Plan, execute
 from jaxlearn.engine.recording import plan_recording
 from jaxlearn.engine.rounds import Rounds
 from jaxlearn.engine.run import Run
@@ -58,6 +58,24 @@ def play(
         ValueError, TypeError: The arguments do not fit together. Nothing has been compiled yet.
         RunFailed: A run went non-finite or left the simplex. A traced call reports that in `run.ok`.
     """
+    options = {"key": key, "start": start, "record": record, "measures": measures, "sample": sample, "order": order}
+    return execute(prepare_play(environment, learners, rounds, resume=resume, **options), resume, progress)
+
+
+def prepare_play(
+    environment: Any,
+    learners: Any,
+    rounds: Any,
+    *,
+    key: Any = None,
+    start: Any = None,
+    record: Any = None,
+    measures: Any = None,
+    resume: Any = None,
+    sample: Any = None,
+    order: Any = None,
+) -> Call:
+    """Checks the arguments of `play`."""
     fields = job_fields(environment, learners, key, start, measures, resume, sample, continuous=False)
     if order is not None:
         require_choice(order, ("simultaneous", "alternating"), "order")
@@ -71,7 +89,7 @@ def play(
             recording, _after(job.played, count), None if record is None else _after(job.played, recording.stops)
         )
 
-    return execute(job, plan, environment.names, resume, progress)
+    return Call(job, plan, environment.names)
 
 
 def _after(played: Array, steps: Any) -> Array:

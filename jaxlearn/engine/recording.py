@@ -19,6 +19,7 @@ class Recording(NamedTuple):
         longest: A bound on the rounds between two stops, the end included.
         ok: False if traced stops turn out to be out of order or range.
         wanted: Whether a history was asked for, even an empty one.
+        keeps_carry: Whether the last carry is needed.
     """
 
     rounds: int
@@ -26,6 +27,11 @@ class Recording(NamedTuple):
     longest: int
     ok: Any = True
     wanted: bool = True
+    keeps_carry: bool = True
+
+    def unrecorded(self) -> "Recording":
+        """The same steps, with only their last report kept."""
+        return Recording(self.rounds, np.zeros(0, np.int32), self.rounds, wanted=False, keeps_carry=False)
 
 
 class Results(NamedTuple):

@@ -41,7 +41,7 @@ class Rounds(Job):
         dice = self._dice(round)
         states, feedback = list(carry.states), []
         moves = facing = self._moves(states, [dice] * len(states), round, step)
-        for player, learner in enumerate(self.learners):
+        for player, learner in enumerate(self.rules):
             if self.alternating and player:
                 # Those who have updated already show their next move, drawn with the next round's dice.
                 turns = [self._dice(round + 1)] * player + [dice] * (len(states) - player)
@@ -52,9 +52,11 @@ class Rounds(Job):
         return Round(moves, tuple(feedback), tuple(states), self.environment)
 
     def _moves(self, states: Sequence[Any], dice: Sequence[Dice | None], round: Array, step: Array) -> Moves:
-        strategies = self._strategies(states)
-        own, seat = dice[-1], len(states)
+        strategies = self.strategies(states)
+        own, seat, members = dice[-1], len(states), self.environment.members
         if own is None or not self.sample:
             return Moves(strategies, None, round, step, None, own and own.key(seat))
-        actions = tuple(scored(pick(strategies[i], theirs.uniform(i))) for i, theirs in enumerate(dice) if theirs)
+        actions = tuple(
+            scored(pick(strategies[i], theirs.uniform(i, members))) for i, theirs in enumerate(dice) if theirs
+        )
         return Moves(strategies, actions, round, step, own.uniform(seat), own.key(seat))

@@ -11,8 +11,23 @@ from jaxtyping import Array, Float
 
 from jaxlearn.core.environment import Environment, Moves, Names, Observation
 from jaxlearn.core.fields import Declaration, declare
-from jaxlearn.core.values import as_array
+from jaxlearn.core.values import as_array, is_traced
 from jaxlearn.environments.tables import as_square, joint, own_action_first, select
+
+MOST_PLAYERS = 20
+
+
+class _Digits:
+    """The float64 payoffs that a game was given. Any two are equal, so that they never cause a compilation."""
+
+    def __init__(self, payoffs: Sequence[np.ndarray] | None = None) -> None:
+        self.payoffs = payoffs
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Digits)
+
+    def __hash__(self) -> int:
+        return 0
 
 
 class Game(Environment):
@@ -34,6 +49,7 @@ class Game(Environment):
     player_names: tuple[str, ...] | None = eqx.field(static=True, default=None)
     action_names: tuple[tuple[str, ...], ...] | None = eqx.field(static=True, default=None)
     title: str = eqx.field(static=True, default="")
+    _digits: _Digits = eqx.field(static=True, repr=False, default=_Digits())
 
     def __init__(
         self,
@@ -47,17 +63,20 @@ class Game(Environment):
         self.player_names = None if player_names is None else _names(player_names, len(payoffs), "player_names")
         self.action_names = None if action_names is None else _action_names(action_names, self.actions)
         self.title = str(title)
+        single = all(own.ndim == len(payoffs) for own in self.payoffs)
+        rounded = single and not is_traced(payoffs) and not any(isinstance(own, jax.Array) for own in payoffs)
+        self._digits = _Digits([np.array(own, float) for own in payoffs] if rounded else None)
 
     @classmethod
     def zero_sum(cls, payoffs: Any, **names: Any) -> Self:
         """The two-player game in which the first player gets `payoffs` and the second loses them."""
-        payoffs = as_array(payoffs, "payoffs")
-        return cls(payoffs, -payoffs, **names)
+        payoffs = _unrounded(payoffs, as_array(payoffs, "payoffs"))
+        return cls(payoffs, 0 - payoffs, **names)
 
     @classmethod
     def symmetric(cls, payoffs: Any, **names: Any) -> Self:
         """The two-player game in which each player gets `payoffs[own action, other's action]`."""
-        payoffs = as_square(payoffs)
+        payoffs = _unrounded(payoffs, as_square(payoffs))
         return cls(payoffs, payoffs.mT, **names)
 
     @property
@@ -72,8 +91,17 @@ class Game(Environment):
     def unnamed(self) -> Self:
         # Equinox would keep a `copy.copy` alive for ever.
         game = jax.tree.map(lambda array: array, self)
-        vars(game).update(player_names=None, action_names=None, title="")
+        vars(game).update(player_names=None, action_names=None, title="", _digits=_Digits())
         return game
+
+    def given_payoffs(self) -> list[np.ndarray]:
+        """The payoffs of one game with all the digits that it was built from, which float32 may have rounded."""
+        held, given = [np.asarray(own) for own in self.payoffs], self._digits.payoffs
+        # A copy that JAX made with other payoffs still has the original's digits.
+        current = given and all(
+            np.array_equal(own.astype(now.dtype), now) for own, now in zip(given, held, strict=True)
+        )
+        return list(given) if given and current else held
 
     def payoffs_of(self, player: int) -> Array:
         return self.payoffs[player]
@@ -93,6 +121,10 @@ class Game(Environment):
         else:
             payoffs = select(payoffs, {other: moves.actions[other] for other in others})
         return Observation(payoffs, self.outcome_of(player, [moves.played(i) for i in range(len(self.payoffs))]))
+
+
+def _unrounded(given: Any, checked: Array) -> Any:
+    return checked if checked.ndim > 2 or is_traced(given) or isinstance(given, jax.Array) else np.asarray(given, float)
 
 
 def _check_shapes(shapes: list[tuple[int, ...]]) -> None:

@@ -82,7 +82,7 @@ class Replay(Fold):
         utility, outcome = self._utility(row), None
         if utility is not None:
             outcome = jax.nn.one_hot(_at(record.outcomes, row), utility.shape[1], dtype=utility.dtype)
-        strategy = strategy_of(learner, inner, self.actions)
+        strategy = strategy_of(learner, inner, (self.actions,))
         feedback = Feedback(_at(record.payoffs, row), strategy, played + 1, action, outcome, None, utility)
         after = next_state(inner, learner.update(inner, feedback), learner), played + 1
         details = (jnp.exp(logs), action) if self.detailed else None

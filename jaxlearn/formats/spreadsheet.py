@@ -95,7 +95,7 @@ def write_csv(table: pd.DataFrame, path: Any) -> None:
     for position, dtype in enumerate(table.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             safe.isetitem(position, table.iloc[:, position].map(as_text))  # pyright: ignore[reportArgumentType]
-    safe.to_csv(path, index=False, encoding="utf-8")
+    safe.to_csv(path, index=False, encoding="utf-8", lineterminator="\n")
 
 
 def _number_pattern(decimal: str) -> str:

@@ -6,4 +6,9 @@ from .classic import prisoners_dilemma as prisoners_dilemma
 from .classic import rock_paper_scissors as rock_paper_scissors
 from .classic import shapley as shapley
 from .classic import stag_hunt as stag_hunt
+from .generators import correlated as correlated
+from .generators import potential as potential
 from .generators import random as random
+from .markets import bertrand as bertrand
+from .markets import cournot as cournot
+from .markets import first_price_auction as first_price_auction

@@ -2,14 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlearn.beliefs.discounting import Empirical
 from jaxlearn.beliefs.process import Beliefs, begin_beliefs
 from jaxlearn.core.learner import Feedback, Learner, Problem
 from jaxlearn.core.values import require
-from jaxlearn.responses.rules import Best, Response
+from jaxlearn.responses.rules import Best, Response, respond_to_belief
 
 
 class FictitiousPlayState(NamedTuple):
@@ -61,6 +60,6 @@ class FictitiousPlay(Learner):
         return self._respond(state.beliefs, utility, state.strategy)
 
     def _respond(self, beliefs: Any, utility: Array, current: Array | None) -> FictitiousPlayState:
-        belief = self.beliefs.belief(beliefs)
-        payoffs, size = (jnp.dot(table, belief, precision="highest") for table in (utility, jnp.abs(utility)))
-        return FictitiousPlayState(beliefs, self.response(payoffs, current, 2 * jnp.finfo(size.dtype).eps * size))
+        return FictitiousPlayState(
+            beliefs, respond_to_belief(self.response, self.beliefs.belief(beliefs), utility, current)
+        )

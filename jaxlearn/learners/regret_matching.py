@@ -18,7 +18,23 @@ class RegretMatchingState(NamedTuple):
     start: Float[Array, " actions"] | None
 
 
-class RegretMatching(Learner):
+class MatchingRegrets(Learner):
+    """Plays each action in proportion to its positive regret."""
+
+    def init(self, problem: Problem) -> RegretMatchingState:
+        return RegretMatchingState(Sum.of(jnp.zeros(problem.actions)), problem.start)
+
+    def strategy(self, state: RegretMatchingState) -> Float[Array, " actions"]:
+        return normalized(jnp.where(state.regrets.value > 0, state.regrets.value, 0), state.start)
+
+    def drift(self, state: RegretMatchingState, feedback: Feedback) -> Any:
+        raise TypeError(
+            f"{type(self).__name__} has no continuous form, since its flow has no solution from zero regret: "
+            "use jl.Potential(jl.potentials.Blackwell(offset=...))"
+        )
+
+
+class RegretMatching(MatchingRegrets):
     """`p ∝ max(R, 0)`, where `R` sums `payoffs - <strategy, payoffs>`.
 
     While no regret is positive it plays uniformly, or `start=` if that was given. It has nothing to
@@ -41,18 +57,6 @@ class RegretMatching(Learner):
     def __check_init__(self) -> None:
         if not isinstance(self.plus, bool | np.bool_):
             raise TypeError(f"plus must be True or False, got {self.plus!r:.60}")
-
-    def init(self, problem: Problem) -> RegretMatchingState:
-        return RegretMatchingState(Sum.of(jnp.zeros(problem.actions)), problem.start)
-
-    def strategy(self, state: RegretMatchingState) -> Float[Array, " actions"]:
-        return normalized(jnp.where(state.regrets.value > 0, state.regrets.value, 0), state.start)
-
-    def drift(self, state: RegretMatchingState, feedback: Feedback) -> Any:
-        raise TypeError(
-            "RegretMatching has no continuous form, since its flow has no solution from zero regret: "
-            "use jl.Potential(jl.potentials.Blackwell(offset=...))"
-        )
 
     def update(self, state: RegretMatchingState, feedback: Feedback) -> RegretMatchingState:
         regrets = state.regrets.add(feedback.regrets)

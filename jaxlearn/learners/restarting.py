@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.core.learner import Feedback, Learner, Problem, Setting
+from jaxlearn.core.learner import Feedback, Learner, Problem
 from jaxlearn.core.states import begin_learner, first_state, next_state
-from jaxlearn.core.values import require
 from jaxlearn.learners.hedge import Hedge
+from jaxlearn.learners.wrapper import Wrapper
 
 
 class RestartingState(NamedTuple):
@@ -23,7 +23,7 @@ class RestartingState(NamedTuple):
     starts: tuple[Array | None, Array | None]
 
 
-class Restarting(Learner):
+class Restarting(Wrapper):
     """Plays phases `j = 0, 1, ...`, each of `4 · 2**j` blocks of `4**j` rounds, and starts each block afresh.
 
     `Restarting.exponential_weights()` is the rule of Sorin's Theorem 2.1, whose regret tends to 0 almost surely.
@@ -37,11 +37,9 @@ class Restarting(Learner):
         retune: Takes `learner` and the length of a block, as an array, and returns the learner for that block.
     """
 
-    learner: Learner
     retune: Callable[[Any, Array], Learner] | None = eqx.field(static=True, default=None)
 
     def __check_init__(self) -> None:
-        require(self.learner, Learner, "learner", "a jl.Learner")
         if self.retune is not None and not callable(self.retune):
             raise TypeError(f"retune must be a function of the learner and a block's length, got {self.retune!r:.60}")
 
@@ -49,9 +47,6 @@ class Restarting(Learner):
     def exponential_weights(cls) -> Self:
         """EW*(1 / √n) on each block of `n` rounds."""
         return cls(Hedge.star(1.0), _star_for_block)
-
-    def validate(self, setting: Setting) -> None:
-        self.learner.validate(setting)
 
     def init(self, problem: Problem) -> RestartingState:
         zero = jnp.int32(0)

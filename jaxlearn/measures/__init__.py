@@ -2,8 +2,9 @@
 
 from jaxlearn.core.measure import Mean
 from jaxlearn.measures.absorption import Absorption
-from jaxlearn.measures.behavior import Action, Average, JointPlay
-from jaxlearn.measures.earnings import InternalRegret, Payoff, Regret, WeightedRegret
+from jaxlearn.measures.behavior import Action, Average, JointPlay, WeightedAverage
+from jaxlearn.measures.earnings import InternalRegret, Payoff, Regret, SwapRegret, WeightedRegret
+from jaxlearn.measures.equilibrium import NashGap
 
 __all__ = [
     "Absorption",
@@ -12,7 +13,10 @@ __all__ = [
     "InternalRegret",
     "JointPlay",
     "Mean",
+    "NashGap",
     "Payoff",
     "Regret",
+    "SwapRegret",
+    "WeightedAverage",
     "WeightedRegret",
 ]

@@ -26,6 +26,8 @@ class Absorption(Measure):
     def init(self, example: Round) -> Absorbed:
         if not all(hasattr(state, "stuck") for state in example.states):
             raise TypeError("Absorption needs every player to use StickyPlay")
+        if example.environment.members is not None:
+            raise TypeError(f"Absorption needs a Game or a Population, got a {type(example.environment).__name__}")
         unabsorbed = jnp.full(len(example.states), -1, jnp.int32)
         return _test(Absorbed(jnp.array(False), jnp.int32(-1), unabsorbed), example, jnp.int32(0))
 

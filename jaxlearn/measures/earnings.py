@@ -24,8 +24,8 @@ class Payoff(Mean):
 
     def value(self, round: Round) -> tuple[Float[Array, ""], ...]:
         if self.realized:
-            return tuple(seen.payoffs[seen.action] for seen in round.feedback)
-        return tuple(jnp.sum(seen.strategy * seen.payoffs) for seen in round.feedback)
+            return tuple(seen.at_action(seen.payoffs) for seen in round.feedback)
+        return tuple(jnp.sum(seen.strategy * seen.payoffs, -1) for seen in round.feedback)
 
 
 class Regret(Mean):
@@ -43,7 +43,7 @@ class Regret(Mean):
         return _regrets(round, self.realized)
 
     def result(self, state: Any, rounds: Int[Array, ""]) -> tuple[Float[Array, ""], ...]:
-        return tuple(jnp.max(regrets) for regrets in super().result(state, rounds))
+        return tuple(jnp.max(regrets, -1) for regrets in super().result(state, rounds))
 
 
 class WeightedRegret(Measure):
@@ -75,7 +75,7 @@ class WeightedRegret(Measure):
     def result(self, state: tuple[Sum, ...], rounds: Int[Array, ""]) -> tuple[Array, ...]:
         weight, *totals = (total.value for total in state)
         return tuple(
-            (total if self.per_action else jnp.max(total)) / jnp.where(rounds > 0, weight, 1) for total in totals
+            (total if self.per_action else jnp.max(total, -1)) / jnp.where(rounds > 0, weight, 1) for total in totals
         )
 
 
@@ -94,14 +94,28 @@ class InternalRegret(Mean):
 
     def value(self, round: Round) -> tuple[Array, ...]:
         def counted(seen: Feedback) -> Feedback:
-            drawn = jax.nn.one_hot(seen.action, len(seen.strategy), dtype=seen.strategy.dtype)
+            drawn = jax.nn.one_hot(seen.action, seen.strategy.shape[-1], dtype=seen.strategy.dtype)
             return seen.with_only(seen.payoffs, drawn)
 
         return tuple((counted(seen) if self.realized else seen).swap_regrets for seen in round.feedback)
 
     def result(self, state: Any, rounds: Int[Array, ""]) -> tuple[Array, ...]:
-        return tuple(gains if self.per_pair else jnp.max(gains) for gains in super().result(state, rounds))
+        return tuple(gains if self.per_pair else jnp.max(gains, (-2, -1)) for gains in super().result(state, rounds))
+
+
+class SwapRegret(Mean):
+    """Each player's average swap regret: the most it would gain by replacing every action with another."""
+
+    realized: bool = eqx.field(static=True, default=False)
+
+    def value(self, round: Round) -> tuple[Array, ...]:
+        return InternalRegret(self.realized).value(round)
+
+    def result(self, state: Any, rounds: Int[Array, ""]) -> tuple[Array, ...]:
+        return tuple(jnp.max(gains, -1).sum(-1) for gains in super().result(state, rounds))
 
 
 def _regrets(round: Round, realized: bool) -> tuple[Float[Array, " _actions"], ...]:
-    return tuple(seen.payoffs - seen.payoffs[seen.action] if realized else seen.regrets for seen in round.feedback)
+    return tuple(
+        seen.payoffs - seen.at_action(seen.payoffs)[..., None] if realized else seen.regrets for seen in round.feedback
+    )

@@ -9,26 +9,28 @@ import pandas as pd
 import xarray as xr
 
 _FIELDS = ["strategy", "average", "payoff", "regret"]
+RESERVED = (*_FIELDS, "ok", "round", "time", "member", "player", "action", "player_name", "action_name", "num_actions")
 
 
-def to_dataset(statistics: Any, timed: bool) -> xr.Dataset:
+def to_dataset(statistics: Any, timed: bool, batch: Sequence[str] | None = None, ok: Any = None) -> xr.Dataset:
     """Labels the arrays of a `Run` or `History`. A player with fewer actions than others is padded with NaN."""
-    rank = statistics.payoff[0].ndim - timed
-    leading = ["run"] if rank == 1 else [f"batch_{axis}" for axis in range(rank)]
+    players, actions, members = statistics.names
+    like = ["member"] * (members is not None)
+    rank = statistics.payoff[0].ndim - timed - len(like)
+    leading = list(batch) if batch is not None else ["run"] if rank == 1 else [f"batch_{axis}" for axis in range(rank)]
     rounds, clock = np.asarray(statistics.round), "time" if statistics.continuous else "round"
     # `vmap` and `scan` stack the round too, and it then leads with some of the batch axes.
     round_axes = leading[: rounds.ndim - timed] + ["entry"] * timed
     leading += ["entry"] * timed
 
-    players, actions = statistics.names
     most = max(map(len, actions))
     variables: dict[str, Any] = {}
     for field in ("strategy", "average"):
-        variables[field] = ([*leading, "player", "action"], _padded(getattr(statistics, field), most))
+        variables[field] = ([*leading, *like, "player", "action"], _padded(getattr(statistics, field), most))
     for field in ("payoff", "regret"):
-        variables[field] = ([*leading, "player"], np.stack(getattr(statistics, field), -1))
-    if not timed:
-        variables["ok"] = (leading, np.asarray(statistics.ok))
+        variables[field] = ([*leading, *like, "player"], np.stack(getattr(statistics, field), -1))
+    if (ok := getattr(statistics, "ok", ok)) is not None:
+        variables["ok"] = (leading[:rank], np.asarray(ok))
     for path, array in jax.tree.leaves_with_path({"measures": statistics.measures}):
         name = jax.tree_util.keystr(path, simple=True, separator=".")
         own = [f"{name}.axis_{axis}" for axis in range(array.ndim - len(leading))]

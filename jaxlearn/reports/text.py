@@ -14,17 +14,27 @@ _LONGEST_NAME = 32
 
 def summarize(run: Any) -> list[dict[str, Any]]:
     """Returns each player's names, and the mean and standard deviation of each field over the runs."""
-
-    def spread(array: Any) -> dict[str, Any]:
-        rows = np.asarray(array, np.float64).reshape(run.ok.size, *array.shape[run.ok.ndim :])
-        with np.errstate(invalid="ignore"):
-            return {"mean": rows.mean(0).tolist(), "sd": rows.std(0).tolist()}
-
     fields = {"average": run.average, "strategy": run.strategy, "payoff": run.payoff, "regret": run.regret}
     return [
-        {"name": name, "actions": list(actions), **{field: spread(arrays[i]) for field, arrays in fields.items()}}
-        for i, (name, actions) in enumerate(zip(*run.names, strict=True))
+        {
+            "name": name,
+            "actions": list(actions),
+            **{field: _spread(arrays[i], run.payoff[0].ndim) for field, arrays in fields.items()},
+        }
+        for i, (name, actions) in enumerate(zip(*run.names[:2], strict=True))
     ]
+
+
+def summarize_measures(run: Any) -> dict[str, dict[str, Any]]:
+    """Returns the mean and standard deviation of each array of the measures, by its dotted path."""
+    arrays = jax.tree.leaves_with_path(run.measures)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): _spread(own, run.ok.ndim) for path, own in arrays}
+
+
+def _spread(array: Any, rank: int) -> dict[str, Any]:
+    rows = np.asarray(array, np.float64).reshape(-1, *array.shape[rank:])
+    with np.errstate(invalid="ignore"):
+        return {"mean": rows.mean(0).tolist(), "sd": rows.std(0).tolist()}
 
 
 def can_describe(run: Any) -> bool:
@@ -36,7 +46,7 @@ def can_describe(run: Any) -> bool:
 
 def describe(run: Any) -> str:
     """Returns a heading and a table with one row per player and action."""
-    many = run.ok.size > 1
+    many = run.payoff[0].size > 1
 
     def cell(value: dict[str, Any], spec: str, index: Any = ()) -> str:
         mean, sd = (np.asarray(value[part])[index] + 0.0 for part in ("mean", "sd"))
@@ -70,14 +80,19 @@ def _heading(run: Any) -> str:
     play = f"{rounds:,} round{'s' * (rounds != 1)} of {'sampled' if run.continuation.sample else 'expected'} play"
     if run.continuous:
         play = f"{'sampled ' * run.continuation.sample}continuous play to time {np.max(np.asarray(run.round)):g}"
+    members = run.names.members
+    play += f" with {members:,} players in each role" if members else ""
     if run.ok.size == 1:
-        return f"Run of {play}"
+        return f"Run of {play}" + " (mean ± standard deviation over players)" * bool(members)
     shape = f" in a batch of {' × '.join(map(str, run.ok.shape))}" if run.ok.ndim > 1 else ""
-    return f"{run.ok.size:,} runs{shape}, {play} (mean ± standard deviation over runs)"
+    return f"{run.ok.size:,} runs{shape}, {play} (mean ± standard deviation over runs{' and players' * bool(members)})"
 
 
 def _notes(run: Any) -> list[str]:
     notes = [f"measures: {', '.join(map(printable, run.measures))}"] if run.measures else []
+    for name, value in summarize_measures(run).items():
+        if isinstance(value["mean"], float):
+            notes.append(f"  {printable(name)}: {value['mean']:#.4g}" + f" ± {value['sd']:#.4g}" * (run.ok.size > 1))
     if run.history is not None:
         notes.append(f"history entries: {run.history.round.shape[-1]:,}")
     if failed := int(np.sum(~np.asarray(run.ok))):

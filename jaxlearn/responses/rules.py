@@ -83,6 +83,14 @@ class Smoothed(Response):
         return self.regularizer.maximize(_scaled(_as_vector(payoffs), self.temperature))
 
 
+def respond_to_belief(
+    response: Response, belief: Array, utility: Array, current: Array | None
+) -> Float[Array, " actions"]:
+    """The response to the payoffs that `belief` expects, given how far rounding may have moved them."""
+    payoffs, size = (jnp.dot(table, belief, precision="highest") for table in (utility, jnp.abs(utility)))
+    return response(payoffs, current, 2 * jnp.finfo(size.dtype).eps * size)
+
+
 def logit(payoffs: Float[Array, " actions"], temperature: Float[Array, ""]) -> Float[Array, " actions"]:
     return Entropy().maximize(_scaled(payoffs, temperature))
 

@@ -11,6 +11,11 @@ import jaxlearn as jl
 
 PRIOR = [0.5, 0.0, 0.5]
 RULES = {
+    "discounted regret matching": (jl.DiscountedRegretMatching, reference.discounted_regret_matching(1.5, 0)),
+    "predictive regret matching+": (jl.PredictiveRegretMatching, reference.regret_matching(plus=True, predictive=True)),
+    "gradient ascent": (lambda: jl.GradientAscent(0.3), reference.gradient_ascent(0.3)),
+    "swap regret": (lambda: jl.SwapRegret(jl.Hedge(0.5)), reference.swap_hedge(0.5)),
+    "delayed": (lambda: jl.Delayed(jl.Hedge(0.3), 4), lambda seen, played: reference.hedge(0.3)(seen[:-4], None)),
     "experience-weighted": (
         lambda: jl.ExperienceWeighted(0.9, 0.6, 0.3, 2.0, 0.5, [0.0, 0.2, -0.1]),
         reference.experience_weighted(0.9, 0.6, 0.3, 2.0, 0.5, [0.0, 0.2, -0.1]),
@@ -38,6 +43,15 @@ RULES = {
     "regret matching+": (lambda: jl.RegretMatching(plus=True), reference.regret_matching(plus=True)),
 }
 CHECKED = [
+    jl.DiscountedRegretMatching(),
+    jl.PredictiveRegretMatching(),
+    jl.GradientAscent(jl.schedules.Power(1, -0.5), optimism=1.0),
+    jl.SwapRegret(jl.Hedge(0.5)),
+    jl.LogitDynamics(0.2, 0.5, 0.1),
+    jl.BestResponseDynamics(0.5, 0.1),
+    jl.AdaptivePlay(jl.beliefs.Window(5), 2, 0.1),
+    jl.Noisy(jl.Hedge(0.5), 0.3),
+    jl.Delayed(jl.RegretMatching(), 2),
     jl.ExperienceWeighted(0.9, 0.6, 0.3, 2.0, 0.5, [0.0, 0.2, -0.1]),
     jl.AdaHedge(),
     jl.MLpol(),
@@ -113,6 +127,8 @@ def test_regret_matching_equals_open_spiel(float64):
     [
         (jl.Hedge(0.1), np.log(3) / (0.1 * 400) + 0.1 / 8),
         (jl.RegretMatching(), np.sqrt(2 / 400)),
+        (jl.AdaHedge(), np.sqrt(np.log(3) / 400) + (4 / 3 * np.log(3) + 2) / 400),
+        (jl.GradientAscent(0.05), 1 / (2 * 0.05 * 400) + 0.05 * 3 / 8),
         (jl.SmoothFictitiousPlay(0.05), 0.05 * np.log(3) + (2 / 3 + (1 + np.log(400)) / (8 * 0.05)) / 400),
     ],
 )

@@ -1,19 +1,49 @@
-"""Properties of games and of play, for a whole batch at once."""
+"""Equilibria, and how far play is from them."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
-import jax
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxlearn.core.broadcasting import broadcasting
+from jaxlearn.core.environment import Environment
+from jaxlearn.core.fields import Declaration, declare
 from jaxlearn.core.values import as_array, require
+from jaxlearn.engine.arguments import as_profile
+from jaxlearn.engine.mapping import call_each
+from jaxlearn.engine.packing import Batch
 from jaxlearn.environments.game import Game
 from jaxlearn.environments.tables import own_action_first
-from jaxlearn.learners.internal_hedge import log_invariant_measure
+from jaxlearn.measures.equilibrium import gains_from_deviating, require_fixed_game
 
-__all__ = ["coarse_correlated_gap", "correlated_gap", "invariant_measure", "strict_equilibria"]
+
+def nash_gap(game: Environment, strategies: Sequence[Any]) -> Float[Array, "*batch"]:
+    """The sum of what the players would gain by each switching to a best response. It is 0 exactly at Nash equilibria.
+
+        >>> float(jl.analysis.nash_gap(jl.games.matching_pennies(), [[1, 0], [0.5, 0.5]]))
+        1.0
+
+    Args:
+        game: A `Game`, a `Population` or a game of like players.
+        strategies: One for each player, such as `run.strategy` or `run.average`.
+    """
+    require(game, Environment, "game", "a jl.Game or another environment")
+    require_fixed_game(game, "nash_gap")
+    profile = as_profile(strategies, game, "strategies")
+    if any(own is None for own in profile):
+        raise ValueError("strategies must have one for every player, and no None")
+    return call_each(Batch.of(_Gap(game.unnamed(), profile)))
+
+
+class _Gap(eqx.Module):
+    game: Environment
+    strategies: Any = declare(Declaration(lambda gap, array: array.shape[-len(gap.game.shapes[0]) :]))
+
+    def __call__(self) -> Array:
+        return gains_from_deviating(self.game, self.strategies)
 
 
 def strict_equilibria(game: Game, margin: Any = 0.0) -> Bool[Array, "..."]:
@@ -63,25 +93,6 @@ def coarse_correlated_gap(game: Game, joint: Any) -> Float[Array, "*batch"]:
     """
     gaps = (gains.sum(-2).max(-1, initial=0) for gains in _swap_gains(game, joint))
     return functools.reduce(jnp.maximum, gaps)
-
-
-def invariant_measure(matrix: Any) -> Float[Array, "*batch K"]:
-    """Sorin's ψ: the stationary law of the chain that jumps from `k` to `l` at the rate `exp(matrix[k, l])`.
-
-    It stays accurate and differentiable when entries differ by hundreds.
-
-        >>> [round(float(p), 4) for p in jl.analysis.invariant_measure([[0, 500], [500 + math.log(3), 0]])]
-        [0.75, 0.25]
-    """
-    matrix = as_array(matrix, "matrix")
-    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or not matrix.shape[-1]:
-        raise ValueError(f"matrix must have shape (*batch, K, K), got {matrix.shape}")
-    return _invariant_measures(matrix)
-
-
-_invariant_measures = jax.jit(
-    jnp.vectorize(lambda own: jax.nn.softmax(log_invariant_measure(own)), signature="(k,k)->(k)")
-)
 
 
 @broadcasting

@@ -1,0 +1,5 @@
+"""Properties of games and of play, for a whole batch at once."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

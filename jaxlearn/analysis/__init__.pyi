@@ -1,0 +1,9 @@
+from .chains import invariant_measure as invariant_measure
+from .equilibria import coarse_correlated_gap as coarse_correlated_gap
+from .equilibria import correlated_gap as correlated_gap
+from .equilibria import nash_gap as nash_gap
+from .equilibria import strict_equilibria as strict_equilibria
+from .logit import logit_equilibrium as logit_equilibrium
+from .lyapunov import lyapunov_exponent as lyapunov_exponent
+from .stability import Stability as Stability
+from .stability import local_stability as local_stability

@@ -1,0 +1,1 @@
+"""Named grids of runs, and their files."""
