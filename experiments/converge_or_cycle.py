@@ -6,7 +6,6 @@ from _report import Report
 import jaxlearn as jl
 
 ROUNDS, START = 20_000, [[0.6, 0.3, 0.1], [0.2, 0.3, 0.5]]
-CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(0.75)]])
 
 report = Report("Smooth fictitious play with recency: the row player's strategy", panels=3)
 *triangles, over_time = report.axes
@@ -27,14 +26,7 @@ for axes, color, game in zip(
         }
     )
 
-    axes.fill(*CORNERS.T, fill=False, edgecolor="0.4")
-    axes.plot(*(path @ CORNERS).T, color=color, linewidth=0.9)
-    axes.plot(*(path[0] @ CORNERS), "ko", markersize=4)
-    axes.annotate("start", path[0] @ CORNERS, (5, 2), textcoords="offset points")
-    for name, corner, lift in zip(game.names.actions[0], CORNERS, (-13, -13, 4), strict=True):
-        axes.annotate(name, corner, (0, lift), textcoords="offset points", ha="center")
-    axes.set(title=game.title, aspect="equal", ylim=(-0.08, 0.96))
-    axes.set_axis_off()
+    jl.plot.trajectories(history, color=color, linewidth=0.9, ax=axes).set_title(game.title)
     over_time.plot(distance[:6000], color=color, label=game.title)
 over_time.set(xlabel="round", ylabel="distance from equilibrium", ylim=(0, 1))
 over_time.legend(loc="upper right")

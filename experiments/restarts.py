@@ -11,7 +11,11 @@ record, keys = np.unique(np.geomspace(10, ROUNDS, 120).round()), jax.random.spli
 opponents = {"one good action": jl.Game([0.9, 0.4, 0.1]), "punish the last action": jl.adversaries.PunishLast(ACTIONS)}
 bound = np.asarray(jl.bounds.restart_regret(record, ACTIONS) + jl.bounds.sampling_margin(record, RISK))
 
-report = Report(f"Realized regret under restarts: median and range of {RUNS} runs", panels=2, sharey=True)
+report = Report(
+    f"Realized regret under restarts: mean and range of {RUNS} runs, and a bound that fails once in a million",
+    panels=2,
+    sharey=True,
+)
 rows = []
 for axes, (name, opponent) in zip(report.axes, opponents.items(), strict=True):
     measures = {"realized": jl.measures.Regret(realized=True)}
@@ -27,12 +31,8 @@ for axes, (name, opponent) in zip(report.axes, opponents.items(), strict=True):
             "largest share of the bound": (worst / bound).max(),
         }
     )
-    axes.fill_between(record, regrets.min(0), worst, alpha=0.25, linewidth=0)
-    axes.loglog(record, np.median(regrets, 0), label="realized regret")
-    axes.loglog(record, bound, "k--", label="bound, but for a chance in a million")
-    axes.set(title=name, xlabel="round", ylim=(1e-3, 3))
-report.axes[0].set(ylabel="average regret")
-report.axes[0].legend(loc="lower left")
+    jl.plot.regret(history, bound, measure="realized", band=1, label="realized regret", ax=axes)
+    axes.set(title=name, xscale="log", yscale="log", ylim=(1e-3, 3), ylabel="average regret")
 
 report.table(rows)
 report.claim(all(row["largest share of the bound"] <= 1 for row in rows), "every run is within the bound")

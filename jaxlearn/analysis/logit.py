@@ -21,7 +21,7 @@ _CORRECTIONS = 4
 
 
 def logit_equilibrium(game: Environment, temperature: Any) -> tuple[Float[Array, "*batch _actions"], ...]:
-    """The profile in which each player's strategy is `softmax(expected payoffs / temperature)`, on the principal branch.
+    """The profile in which each player plays `softmax(expected payoffs / temperature)`, on the principal branch.
 
     That branch starts at uniform play, at an infinite temperature. It is followed around its turns and straight through
     its crossings, to where it first reaches `temperature`. The result is differentiable in the payoffs and temperature.

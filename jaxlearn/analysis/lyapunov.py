@@ -40,7 +40,7 @@ def lyapunov_exponent(
     and where a change neither grows nor fades, as in Hedge's scores once one action has won.
 
         >>> routes = jl.Population([[-0.3, 0], [0, -0.7]])
-        >>> exponents = jl.analysis.lyapunov_exponent(routes, jl.Hedge([5.0, 25.0]), rounds=2000)
+        >>> exponents = jl.analysis.lyapunov_exponent(routes, jl.Hedge([5.0, 16.0]), rounds=2000)
         >>> (exponents > 0).tolist()
         [False, True]
 

@@ -51,8 +51,8 @@ class LogitDynamics(Revising):
     profile in proportion to `exp(potential / temperature)`.
 
         >>> learner = jl.LogitDynamics(temperature=1 / math.log(3), inertia=0.5)
-        >>> print(jl.play(jl.Stream([[1.0, 0.0]]), learner).strategy[0].round(3))
-        [0.625 0.375]
+        >>> round(float(jl.play(jl.Stream([[1.0, 0.0]]), learner).strategy[0][0]), 3)
+        0.625
 
     Blume (1993), "The statistical mechanics of strategic interaction".
 

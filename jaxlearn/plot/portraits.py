@@ -52,7 +52,7 @@ def trajectories(
         )
     if label is not None:
         drawn[0].set_label(style.literal(label))
-        ax.legend(frameon=region.player is None, loc="upper right")
+        region.legend(ax)
     return ax
 
 
@@ -129,13 +129,7 @@ def basins(
         PolyCollection(list(cells), facecolors=faces, edgecolors=faces, linewidths=0.3, rasterized=True, zorder=0)
     )
     region.frame(ax)
-    ax.legend(
-        handles=handles,
-        title="ends at",
-        frameon=False,
-        loc="upper left",
-        bbox_to_anchor=(1.02 if region.player is None else 0.72, 1),
-    )
+    region.legend(ax, handles=handles, title="ends at")
     return ax
 
 

@@ -53,6 +53,10 @@ class Region(NamedTuple):
             starts = [shares.mean(1) if size == 3 else np.full((len(shares), size), 1 / size) for size in sizes]
         return corners, [own if self.names.members is None else own[:, None] for own in starts]
 
+    def legend(self, ax: Axes, **options: Any) -> None:
+        """Puts a legend beside the region."""
+        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1.02 if self.player is None else 0.72, 1), **options)
+
     def frame(self, ax: Axes) -> None:
         """Draws and labels the region, once."""
         if any(patch.get_gid() == "region" for patch in ax.patches):

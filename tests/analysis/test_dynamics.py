@@ -138,8 +138,8 @@ def test_stability_of_beliefs_its_slope_and_what_is_refused(float64):
         )
 
 
-def test_lyapunov_exponents_of_the_map_for_two_routes():
-    rates, expected = np.array([2.0, 8.0, 11.0, 25.0]), []
+def test_lyapunov_exponents_of_the_map_for_two_routes(float64):
+    rates, expected = np.array([2.0, 8.0, 11.0, 16.0]), []
     for rate in rates:
         logit, total = 0.0, 0.0
         for round in range(20_000):

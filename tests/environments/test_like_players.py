@@ -133,7 +133,7 @@ def test_rematching_pairs_everyone_mutually_and_evenly(roles):
 
 def test_members_draw_independently_and_have_keys_of_their_own():
     ring = jl.Network([(i, (i + 1) % 2000) for i in range(2000)], np.zeros((2, 2)))
-    run = jl.play(ring, reference.Jittery(0.0), 2, key=KEY, record=1, measures={"action": jl.measures.Action()})
+    run = jl.play(ring, reference.Jittery(1e-9), 2, key=KEY, record=1, measures={"action": jl.measures.Action()})
     first, second = np.asarray(run.history.measures["action"][0])
     assert abs(first.mean() - 0.5) < 0.04 and abs((first == second).mean() - 0.5) < 0.04
     assert np.std(run.state[0]) == pytest.approx(2**0.5, rel=0.05)

@@ -106,7 +106,7 @@ def test_adaptive_play_samples_without_replacement_from_the_latest_outcomes():
 
 
 def test_noise_has_its_size_and_leaves_the_statistics_true():
-    run = jl.play(jl.Game([1.0, 0.0]), jl.Noisy(reference.Cautious(0.0), 2.0), 1, key=jax.random.split(KEY, 20_000))
+    run = jl.play(jl.Game([1.0, 0.0]), jl.Noisy(reference.Cautious(1.0), 2.0), 1, key=jax.random.split(KEY, 20_000))
     np.testing.assert_allclose(np.cov(run.state[0].T), 4 * np.eye(2), atol=0.15)
     np.testing.assert_allclose(run.state[0].mean(0), [1, 0], atol=0.05)
     assert (run.regret[0] == 0.5).all()

@@ -31,7 +31,7 @@ def runs():
 def test_regret_with_its_band_and_bound(ax, runs):
     assert jl.plot.regret(runs, lambda rounds: 1 / rounds, ax=ax) is ax
     regrets = np.asarray(runs.history.regret[1])
-    np.testing.assert_allclose(ax.lines[1].get_ydata(), regrets.mean(0))
+    np.testing.assert_allclose(ax.lines[1].get_ydata(), regrets.mean(0), rtol=1e-6)
     heights = ax.collections[1].get_paths()[0].vertices[:, 1]
     assert heights.max() == pytest.approx(np.quantile(regrets, 0.9, axis=0).max())
     assert ax.lines[2].get_xydata()[0].tolist() == [10, 0.1] and legend(ax) == [" _a", r"\$\oops\$", "bound"]

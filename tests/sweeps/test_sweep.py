@@ -133,7 +133,8 @@ def test_a_million_runs_fit_in_memory(tmp_path):
     script = f"""
 import re, jax, numpy as np, jaxlearn as jl
 games = jl.games.random(jax.random.key(0), (3, 3), 1000)
-jl.sweep(games, jl.Hedge(0.1), 10, over={{"rate": np.linspace(0, 1, 100)}}, seeds=10, save={str(tmp_path / "all.parquet")!r})
+over = {{"rate": np.linspace(0, 1, 100)}}
+jl.sweep(games, jl.Hedge(0.1), 10, over=over, seeds=10, save={str(tmp_path / "all.parquet")!r})
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])"""
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 1.5e6
 
@@ -163,7 +164,7 @@ def test_the_commands(tmp_path):
         "correlation": 1,
         "payoff": np.mean(run.payoff),
         "regret": np.mean(run.regret),
-        "NashGap": run.measures["gap"].mean(),
+        "NashGap": float(run.measures["gap"].mean()),
     }
     assert json.loads(printed)["means"][3] == pytest.approx(expected, abs=1e-6)
     assert xr.load_dataset(tmp_path / "a.nc").attrs["game_seed"] == 4
