@@ -3,16 +3,32 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow check format experiments bench peers clean
+CUDA ?= cuda13
+GPU_TESTS := $(patsubst %,tests/engine/test_%.py,gpu play draws record_and_resume) tests/learners/test_rules.py
+
+# A GPU machine often has JAX already and no way to install anything, so $(PYTHON) is used as it is if it can be.
+READY := import diffrax, jax, lazy_loader, optax, psutil, xdist; assert jax.devices("gpu")
+define on_gpu
+	@python=$(PYTHON); if ! $$python -c '$(READY)' 2>/dev/null; then \
+		command -v nvidia-smi >/dev/null || { echo "There is no NVIDIA GPU here."; exit 1; }; \
+		$(MAKE) --no-print-directory $(VENV)/.with-$(CUDA) $(VENV)/.with-$(1) || exit 1; python=$(BIN)/python; \
+	fi; JAX_PLATFORMS=cuda,cpu PYTHONPATH=. $(2) $$python $(3)
+endef
+
+.PHONY: demo test test-slow test-gpu check format experiments bench bench-cpu bench-gpu peers clean
 
 demo: $(VENV)/.with-core
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/.with-dev
+test: $(VENV)/.with-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m "not slow" $(ARGS)
 
-test-slow: $(VENV)/.with-dev
+test-slow: $(VENV)/.with-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m slow $(ARGS)
+
+# The engine's and the learners' tests, on a GPU. The workers share its memory.
+test-gpu:
+	$(call on_gpu,test,XLA_PYTHON_CLIENT_PREALLOCATE=false,-m pytest -q -n 6 --dist worksteal $(GPU_TESTS) $(ARGS))
 
 check: $(VENV)/.with-dev
 	$(BIN)/ruff check .
@@ -27,10 +43,15 @@ format: $(VENV)/.with-dev
 experiments: $(VENV)/.with-core
 	@status=0; for script in experiments/[a-z]*.py; do $(BIN)/python $$script || status=1; done; exit $$status
 
+bench: $(if $(shell command -v nvidia-smi),bench-gpu,bench-cpu)
+
+bench-gpu:
+	$(call on_gpu,core,,experiments/benchmarks/gpu.py $(ARGS))
+
 # The peer libraries have no wheels for some platforms, and the benchmark runs without them.
-bench: $(VENV)/.with-bench
+bench-cpu: $(VENV)/.with-bench
 	-@$(MAKE) --no-print-directory peers
-	$(BIN)/python experiments/benchmarks/run.py $(ARGS)
+	JAX_PLATFORMS=cpu $(BIN)/python experiments/benchmarks/run.py $(ARGS)
 
 peers: $(VENV)/.with-peers
 

@@ -12,7 +12,9 @@ import pytest
 import jaxlearn as jl
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
-jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_num_cpu_devices", 4)
+# Batches would otherwise spread over all four, where a user's machine has one.
+jax.config.update("jax_default_device", jax.devices()[0])
 # Tracing makes millions of short-lived objects, and collecting them so often costs a twentieth of the suite's time.
 gc.set_threshold(100_000)
 

@@ -27,6 +27,7 @@ from .engine.expectation import expectation as expectation
 from .engine.flow import flow as flow
 from .engine.online import Online as Online
 from .engine.online import online as online
+from .engine.placement import gather as gather
 from .engine.play import play as play
 from .engine.run import STATUSES as STATUSES
 from .engine.run import History as History
@@ -82,3 +83,5 @@ from .pipelines.aggregation import aggregate as aggregate
 from .pipelines.optax_bridge import as_optax as as_optax
 from .sweeps.files import save_sweep as save_sweep
 from .sweeps.sweep import sweep as sweep
+
+__version__: str

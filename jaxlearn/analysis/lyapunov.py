@@ -20,6 +20,7 @@ from jaxlearn.engine.execute import run_program
 from jaxlearn.engine.intervals import Intervals
 from jaxlearn.engine.job import Carry, Job
 from jaxlearn.engine.packing import Batch
+from jaxlearn.engine.placement import gather
 from jaxlearn.engine.program import Program, Traits
 from jaxlearn.engine.verbs import prepare
 
@@ -63,7 +64,9 @@ def lyapunov_exponent(
         raise ValueError("an exponent needs a run that is not empty")
     jobs = Batch.of(_Tangent(job, constant(np.int32(steps)), burn_in))
     program = Program.of(jobs)
-    (exponents,) = run_program(program, jobs, call.plan(0).recording.unrecorded(), progress).report
+    (exponents,) = gather(
+        run_program(program, jobs, call.plan(0).recording.unrecorded(), progress, call.wishes)[0].report
+    )
     if not is_traced(exponents) and (failed := np.isnan(exponents)).any():
         raise FloatingPointError(
             f"{failed.sum():,} of {failed.size:,} runs, or their tangents, went non-finite or could not be solved"

@@ -1,11 +1,13 @@
 """The measure protocol: what folds the rounds of a run into a statistic, in constant memory."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int
 
 from jaxlearn.core.environment import Environment, Moves
@@ -14,6 +16,19 @@ from jaxlearn.core.sums import Sum
 from jaxlearn.core.values import float_dtype
 
 SETTLE_EVERY = 64
+
+
+def in_segments(
+    done: Array, stop: Array, segment: Callable[[Array, Array, Any], Any], state: Any, repeat: Any = None
+) -> Any:
+    """Calls `segment(first, length, state)` on each stretch of rounds after which the measures must settle."""
+
+    def body(index: Array, state: Any) -> Any:
+        first = done + index * SETTLE_EVERY
+        return segment(first, jnp.minimum(stop - first, SETTLE_EVERY), state)
+
+    count = jax.lax.div(stop - done - 1, np.int32(SETTLE_EVERY)) + (stop > done).astype(jnp.int32)
+    return jax.lax.fori_loop(np.int32(0), count, body, state) if repeat is None else repeat(count, body, state)
 
 
 class Round(eqx.Module):

@@ -75,9 +75,15 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_local(tree: Any) -> bool:
+    """Whether this process holds every value in `tree`, none of which is traced."""
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+    return not is_traced(tree) and all(own.is_fully_addressable or own.is_fully_replicated for own in arrays)
+
+
 def concrete(array: Array | None) -> Array | None:
     """Returns `array` if its values are known, and otherwise `None`."""
-    return None if is_traced(array) else array
+    return array if is_local(array) else None
 
 
 def constant(value: np.ndarray | np.generic) -> Array:
@@ -93,6 +99,8 @@ def as_array(value: Any, name: str, domain: str = "real", gaps: bool = False) ->
     """
     allowed = find_domain(domain)
     dtype = np.dtype(np.int32) if allowed.integer else float_dtype()
+    if isinstance(value, jax.Array) and not is_local(value):
+        return value.astype(dtype)
     try:
         given = np.asarray(value)
     except jax.errors.TracerArrayConversionError:
@@ -127,7 +135,7 @@ def as_array(value: Any, name: str, domain: str = "real", gaps: bool = False) ->
 def as_index(value: Any, name: str, count: int) -> Array:
     """Converts whole numbers, and checks that they are below `count` unless they are traced."""
     index = as_array(value, name, "index")
-    if not is_traced(index) and (largest := np.asarray(index).max(initial=0)) >= count:
+    if is_local(index) and (largest := np.asarray(index).max(initial=0)) >= count:
         raise ValueError(f"{name} must be from 0 to {count - 1}, got {largest}")
     return index
 
@@ -194,3 +202,16 @@ def pretty(module: Any, width: int = 80) -> str:
         return np.asarray(leaf).astype(str).astype(float if eqx.is_inexact_array(leaf) else int).tolist()
 
     return eqx.tree_pformat(jax.tree.map(spell, module), width=width)
+
+
+class Aside:
+    """A value that rides in a static field. Any two are equal, so that it never causes a compilation."""
+
+    def __init__(self, value: Any = None) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Aside)
+
+    def __hash__(self) -> int:
+        return 0

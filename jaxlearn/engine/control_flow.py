@@ -72,16 +72,21 @@ def _bounded_while(bound: int, goes_on: Callable[[Any], Array], step: Callable[[
     return repeated(repeated(repeated(step)))(state)
 
 
-def _scan(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array]:
-    params = equation.params
-    body = params["jaxpr"]
+def scan_parts(equation: Any) -> tuple[int, int]:
+    """Where a scan's carry begins and ends among its inputs. JAX's versions differ in how they say it."""
+    body = equation.params["jaxpr"].jaxpr
 
     def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
         return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
 
-    # The ranks tell constants, carry and scanned inputs apart; JAX's versions differ in how they say it.
-    carried, end = (unstacked(equation.outvars, body.jaxpr.outvars), unstacked(equation.invars, body.jaxpr.invars))
-    constants, first, scanned = inputs[: end - carried], inputs[end - carried : end], inputs[end:]
+    end = unstacked(equation.invars, body.invars)
+    return end - unstacked(equation.outvars, body.outvars), end
+
+
+def _scan(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array]:
+    params, (begin, end) = equation.params, scan_parts(equation)
+    body, carried = params["jaxpr"], end - begin
+    constants, first, scanned = inputs[:begin], inputs[begin:end], inputs[end:]
 
     def step(carry: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
         row = [Value(array, value.batched) for array, value in zip(rows, scanned, strict=True)]

@@ -12,11 +12,13 @@ from jaxtyping import Array
 
 from jaxlearn.core.environment import Names
 from jaxlearn.core.memory import check_fits
-from jaxlearn.core.values import is_traced
+from jaxlearn.core.values import Aside, is_local, is_traced
 from jaxlearn.engine.arguments import describe_setting
+from jaxlearn.engine.devices import run_on_devices
 from jaxlearn.engine.host import run_on_host
 from jaxlearn.engine.job import Job
 from jaxlearn.engine.packing import Batch, freeze
+from jaxlearn.engine.placement import Path, Placement, Wishes, gather
 from jaxlearn.engine.program import Program
 from jaxlearn.engine.recording import Recording, Results
 from jaxlearn.engine.run import STATUSES, Continuation, History, Run, RunFailed, Statistics
@@ -39,11 +41,12 @@ class Call(NamedTuple):
     job: Job
     plan: Callable[[int], Plan]
     names: Names
+    wishes: Wishes
 
 
 def execute(call: Call, resume: Run | None, progress: bool | None) -> Run:
     """Makes the call, and returns all that it takes to resume it."""
-    job, make_plan, names = call
+    job, make_plan, names, wishes = call
     jobs = Batch.of(job)
     program, runs = Program.of(jobs), math.prod(jobs.shape)
     size = runs * (program.carry_bytes + program.report_bytes)
@@ -51,7 +54,7 @@ def execute(call: Call, resume: Run | None, progress: bool | None) -> Run:
     recording, end, entries = make_plan(runs * program.report_bytes)
     if job.key is not None:
         jobs = jobs.with_keys("key")
-    results = run_program(program, jobs, recording, progress)
+    results, path = run_program(program, jobs, recording, progress, wishes)
     carry, report = program.carry_skeleton.unpack(results.carry), program.report_skeleton.unpack(results.report)
     history = None if resume is None else resume.history
     if entries is not None:
@@ -65,6 +68,7 @@ def execute(call: Call, resume: Run | None, progress: bool | None) -> Run:
         setting=describe_setting(job.environment, job.learners, job.measures),
         sample=job.sample,
         alternating=getattr(job, "alternating", False),
+        path=Aside(path),
     )
     ok = report.ok if recording.ok is True else report.ok & recording.ok
     run = Run(
@@ -76,8 +80,8 @@ def execute(call: Call, resume: Run | None, progress: bool | None) -> Run:
         history=history,
         continuation=continuation,
     )
-    if not is_traced(ok) and not np.asarray(ok).all():
-        raise RunFailed(_explain_failure(run), run)
+    if not is_traced(ok) and not (np.asarray(ok) if is_local(ok) else ok).all():
+        raise RunFailed(_explain_failure(gather(run)), run)
     return run
 
 
@@ -87,7 +91,7 @@ def summarize(call: Call, progress: bool | None) -> tuple[Statistics, Array]:
     program, runs = Program.of(jobs), math.prod(jobs.shape)
     check_fits(runs * program.report_bytes, f"the results of {runs:,} runs", "sweep them in parts")
     recording, end, entries = call.plan(runs * program.report_bytes)
-    results = run_program(program, jobs, recording._replace(keeps_carry=False), progress)
+    results = gather(run_program(program, jobs, recording._replace(keeps_carry=False), progress, call.wishes)[0])
     last = program.report_skeleton.unpack(results.report)
     if entries is None:
         return Statistics(**last.statistics, round=end, names=call.names), last.ok
@@ -96,13 +100,18 @@ def summarize(call: Call, progress: bool | None) -> tuple[Statistics, Array]:
     ), last.ok
 
 
-def run_program(program: Program, jobs: Batch, recording: Recording, progress: bool | None) -> Results:
-    """Runs on every core from a plain call, and as one primitive from a traced one."""
+def run_program(
+    program: Program, jobs: Batch, recording: Recording, progress: bool | None, wishes: Wishes
+) -> tuple[Results, Path]:
+    """Runs in spans from a plain call, and as one primitive from a traced one."""
     inputs = [*jobs.arrays, *program.constants]
     # Under a caller's `jit` even an operation on constants is traced, which the probe detects.
-    if is_traced((inputs, recording.stops, jax.lax.neg(np.int32(0)))) or jax.config.jax_disable_jit:  # pyright: ignore[reportAttributeAccessIssue]
-        return run_traced(program, jobs.shape, inputs, recording)
-    return run_on_host(program, jobs.shape, inputs, recording, progress)
+    traced = is_traced((inputs, recording.stops, jax.lax.neg(np.int32(0)))) or jax.config.jax_disable_jit  # pyright: ignore[reportAttributeAccessIssue]
+    placement = Placement.of(program, jobs.shape, inputs, wishes, traced)
+    if traced:
+        return run_traced(program, placement, inputs, recording), placement.path
+    run = run_on_host if placement.path.name == "cpu" and placement.path.devices == 1 else run_on_devices
+    return run(program, placement, inputs, recording, progress), placement.path
 
 
 def _extend(earlier: History | None, later: History, shape: tuple[int, ...]) -> History:

@@ -73,7 +73,11 @@ def expectation(
 
     run = play(environment, learners, rounds, key=key, measures={**fields["measures"], _CHANCE: LogChance()}, **options)
     # In alternating play, the last round already faces draws of the next.
-    ended = play(environment, learners, 1, resume=run) if run.continuation.alternating else run
+    ended = (
+        play(environment, learners, 1, resume=run, devices=options.get("devices"))
+        if run.continuation.alternating
+        else run
+    )
     log_chance = ended.measures[_CHANCE]
     axes = tuple(run.ok.ndim - key.ndim + axis for axis, size in enumerate(key.shape) if size > 1 or key.size == 1)
     return jax.tree.map(lambda values: _mean(values, log_chance, run.ok, axes), statistic(_without_chance(run)))

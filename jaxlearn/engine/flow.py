@@ -14,6 +14,7 @@ from jaxlearn.engine.arguments import job_fields
 from jaxlearn.engine.execute import Call, Plan, execute
 from jaxlearn.engine.grid import cut
 from jaxlearn.engine.intervals import Intervals
+from jaxlearn.engine.placement import Wishes
 from jaxlearn.engine.recording import Recording, check_history
 from jaxlearn.engine.run import Run
 from jaxlearn.engine.solver import as_solver
@@ -38,12 +39,13 @@ def flow(
     step: Any = None,
     hold: Any = None,
     max_steps: int = _MAX_STEPS,
+    devices: Any = None,
     progress: bool | None = None,
 ) -> Run:
     """Lets learners follow their drift in continuous time, over a whole batch at once.
 
-    Batches, `start`, `measures`, `resume` and the result are as in `play`, with means taken over time. One unit
-    of time is one round. Each run has its own step sizes, and so its own control of the error.
+    Batches, `start`, `measures`, `resume`, `devices` and the result are as in `play`, with means taken over time. One
+    unit of time is one round. Each run has its own step sizes, and so its own control of the error.
 
         >>> run = jl.flow(jl.Population([[3, 2], [4, 2]]), jl.Hedge(rate=1.0), duration=10.0, start=[[0.9, 0.1]])
         >>> round(float(run.strategy[0][0]), 3)
@@ -67,7 +69,9 @@ def flow(
     """
     shared = {"key": key, "start": start, "record": record, "measures": measures, "resume": resume}
     solving = {"rtol": rtol, "atol": atol, "solver": solver, "step": step, "hold": hold, "max_steps": max_steps}
-    return execute(prepare_flow(environment, learners, duration, **shared, **solving), resume, progress)
+    return execute(
+        prepare_flow(environment, learners, duration, devices=devices, **shared, **solving), resume, progress
+    )
 
 
 def prepare_flow(
@@ -86,6 +90,7 @@ def prepare_flow(
     step: Any = None,
     hold: Any = None,
     max_steps: Any = _MAX_STEPS,
+    devices: Any = None,
 ) -> Call:
     """Checks the arguments of `flow`."""
     fields = job_fields(environment, learners, key, start, measures, resume, None, continuous=True)
@@ -115,7 +120,7 @@ def prepare_flow(
         end = grid.times[-1] if is_traced(grid.times) else constant(np.asarray(grid.times)[-1])
         return Plan(Recording(count, stops, longest, ok, wanted=record is not None), end, entries)
 
-    return Call(job, plan, environment.names)
+    return Call(job, plan, environment.names, Wishes(devices))
 
 
 def _as_rtol(value: Any) -> Array:

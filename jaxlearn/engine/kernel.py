@@ -15,7 +15,7 @@ from jaxtyping import Array
 from jaxlearn.core.graph import all_equations
 from jaxlearn.core.values import float_dtype
 from jaxlearn.engine.lanes import ELEMENTWISE
-from jaxlearn.engine.rewrites import SHORT
+from jaxlearn.engine.rewrites import SHORT, unrolled_threefry
 
 # What XLA's single-kernel emitter is known to handle. It fails on scatters, sorts and library calls.
 _EMITTABLE = ELEMENTWISE | frozenset(
@@ -95,18 +95,6 @@ def _store(*arrays: Array) -> list[Array]:
     return stored
 
 
-def _threefry(first_key: Array, second_key: Array, left: Array, right: Array) -> list[Array]:
-    """JAX's hash, which JAX compiles for the CPU as a loop through memory, written out to stay in registers."""
-    keys = first_key, second_key, first_key ^ second_key ^ np.uint32(0x1BD11BDA)
-    left, right = left + keys[0], right + keys[1]
-    for stage in range(1, 6):
-        for bits in (13, 15, 26, 6) if stage % 2 else (17, 29, 16, 24):
-            left = left + right
-            right = left ^ ((right << np.uint32(bits)) | (right >> np.uint32(32 - bits)))
-        left, right = left + keys[stage % 3], right + keys[(stage + 1) % 3] + np.uint32(stage)
-    return _store(left, right)
-
-
 # XLA hands a plain sum, maximum or minimum of 4,096 numbers or more to a library that is ten times slower
 # on short axes and cannot be part of a kernel. It does not recognize these spellings of them.
 _REDUCTIONS = {
@@ -116,4 +104,9 @@ _REDUCTIONS = {
     "reduce_min": functools.partial(_reduce, lambda a, b: lax.select((a < b) | (a != a), a, b), np.inf),
 }
 
-SUBSTITUTES: dict[str, Callable[..., Any]] = {**_REDUCTIONS, "optimization_barrier": _store, "threefry2x32": _threefry}
+SUBSTITUTES: dict[str, Callable[..., Any]] = {
+    **_REDUCTIONS,
+    "optimization_barrier": _store,
+    # JAX compiles its hash for the CPU as a loop through memory.
+    "threefry2x32": lambda *words: _store(*unrolled_threefry(*words)),
+}

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 from jaxtyping import Array
 
+from jaxlearn.engine.gpu import mosaic
 from jaxlearn.engine.program import Program, count_bytes
 from jaxlearn.engine.rewrites import SHORT
 
@@ -16,34 +16,46 @@ _CACHE_BYTES = 2**20
 _LARGEST_BLOCK_BYTES = 2**28
 # A slab is at most this much arithmetic a round, so that its state stays in the cache and calls stay short.
 _SLAB_WORK = 4_000_000
+_UNROLL, _SHORT_STEP = 8, 400
 
 
 class Layout(NamedTuple):
     """A batch of shape `shape`, flattened and cut into slabs of `blocks` blocks of `width` runs each.
 
     The runs of a block take one SIMD lane each and play their rounds together. The last slab is padded
-    with copies of the last run.
+    with copies of the last run. `path` is the name of a `Path`.
     """
 
     shape: tuple[int, ...]
     width: int
     blocks: int
-    on_cpu: bool
+    path: str
+    unroll: int = 1
 
     @staticmethod
     def of(
         program: Program,
         shape: tuple[int, ...],
         inputs: Sequence[Array],
+        path: str,
         workers: int | None = None,
         differentiable: bool = False,
     ) -> "Layout":
         """Chooses a layout: one slab, or a multiple of `workers` of them."""
         runs = math.prod(shape)
-        if jax.default_backend() != "cpu":
-            return Layout(shape, runs, 1, on_cpu=False)
+        if path == "fused":
+            return Layout(shape, math.ceil(runs / mosaic.WIDTH) * mosaic.WIDTH, 1, path)
+        if path == "xla":
+            # An accelerator waits for the host on each turn of a loop, so a short step takes several rounds a turn.
+            return Layout(
+                shape,
+                runs,
+                1,
+                path,
+                _UNROLL if program.equations <= _SHORT_STEP and not program.traits.loop_bound else 1,
+            )
         pairs = zip(inputs, program.begin.inputs, strict=True)
-        own_bytes = sum(count_bytes([var]) for array, var in pairs if array.size > math.prod(var.aval.shape))
+        own_bytes = sum(count_bytes([var]) for array, var in pairs if array.size > var.aval.size)
         width = (
             _differentiable_width(program, runs)
             if differentiable
@@ -53,7 +65,7 @@ class Layout(NamedTuple):
         if workers is not None:
             slabs = workers * math.ceil(blocks * width * program.work / _SLAB_WORK / workers)
             blocks = math.ceil(blocks / slabs)
-        return Layout(shape, width, blocks, on_cpu=True)
+        return Layout(shape, width, blocks, path)
 
     @property
     def runs(self) -> int:

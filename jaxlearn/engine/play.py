@@ -9,9 +9,10 @@ from jaxtyping import Array
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.measure import Measure
-from jaxlearn.core.values import constant, is_traced, require_choice
+from jaxlearn.core.values import constant, is_traced, require, require_choice
 from jaxlearn.engine.arguments import count_rounds, job_fields
 from jaxlearn.engine.execute import Call, Plan, execute
+from jaxlearn.engine.placement import Wishes
 from jaxlearn.engine.recording import plan_recording
 from jaxlearn.engine.rounds import Rounds
 from jaxlearn.engine.run import Run
@@ -29,6 +30,8 @@ def play(
     resume: Run | None = None,
     sample: bool | None = None,
     order: Literal["simultaneous", "alternating"] | None = None,
+    devices: Any = None,
+    fused: bool = False,
     progress: bool | None = None,
 ) -> Run:
     """Lets learners play an environment round after round, over a whole batch at once.
@@ -52,6 +55,8 @@ def play(
         resume: An earlier run to go on from. Its key, measures, `sample`, `order` and history carry over.
         sample: `False` keeps expected play, and leaves the key to the learners and the environment.
         order: With `"alternating"` the players update in turn, each against the others' latest strategies.
+        devices: A mesh, or a list of devices, to share the batch. A plain call defaults to the local ones.
+        fused: Use the fused GPU kernel where it can run. `run.path` says whether it did, and why.
         progress: Whether to show a bar. By default, long calls show one at a terminal.
 
     Raises:
@@ -59,7 +64,11 @@ def play(
         RunFailed: A run went non-finite or left the simplex. A traced call reports that in `run.ok`.
     """
     options = {"key": key, "start": start, "record": record, "measures": measures, "sample": sample, "order": order}
-    return execute(prepare_play(environment, learners, rounds, resume=resume, **options), resume, progress)
+    return execute(
+        prepare_play(environment, learners, rounds, resume=resume, devices=devices, fused=fused, **options),
+        resume,
+        progress,
+    )
 
 
 def prepare_play(
@@ -74,9 +83,12 @@ def prepare_play(
     resume: Any = None,
     sample: Any = None,
     order: Any = None,
+    devices: Any = None,
+    fused: Any = False,
 ) -> Call:
     """Checks the arguments of `play`."""
     fields = job_fields(environment, learners, key, start, measures, resume, sample, continuous=False)
+    require(fused, bool, "fused", "True or False")
     if order is not None:
         require_choice(order, ("simultaneous", "alternating"), "order")
     inherited = resume is not None and resume.continuation.alternating
@@ -89,7 +101,7 @@ def prepare_play(
             recording, _after(job.played, count), None if record is None else _after(job.played, recording.stops)
         )
 
-    return Call(job, plan, environment.names)
+    return Call(job, plan, environment.names, Wishes(devices, fused))
 
 
 def _after(played: Array, steps: Any) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import jaxprs_in_params
 from jaxtyping import Array
 
-from jaxlearn.core.graph import Graph
+from jaxlearn.core.graph import Graph, all_equations
 from jaxlearn.core.values import constant, float_dtype
 from jaxlearn.engine.packing import Batch, Skeleton, pack
 
@@ -68,6 +68,10 @@ class Program:
         return _total_work(self.step.equations)
 
     @functools.cached_property
+    def equations(self) -> int:
+        return sum(1 for _ in all_equations(self.step.equations))
+
+    @functools.cached_property
     def largest(self) -> int:
         """Roughly the size of the largest array in one round of one run."""
         return max(map(_work, self.step.equations))
@@ -100,7 +104,9 @@ def _trace(skeleton: Skeleton, shapes: Sequence[Any], paths: tuple[str, ...], pr
         step = jax.lax.optimization_barrier(count)
         return first, packed, report, settled, step, pack(job.step(carry, step))[0]
 
-    closed, results = jax.make_jaxpr(stages, return_shape=True)(list(shapes), np.int32(0))
+    # A GPU would otherwise round the operands of a user's matrix products to ten bits.
+    with jax.default_matmul_precision("highest"):
+        closed, results = jax.make_jaxpr(stages, return_shape=True)(list(shapes), np.int32(0))
     jaxpr = closed.jaxpr
     first, carry, reported, settled, step_count, stepped = jax.tree.structure(results).unflatten(jaxpr.outvars)
     *arrays, count = jaxpr.invars

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
@@ -34,6 +35,18 @@ def rewrite(equation: Any, batched: Sequence[bool]) -> Any | None:
     return jax.make_jaxpr(lambda *arrays: function(*arrays).astype(dtype))(
         *(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in operands)
     )
+
+
+def unrolled_threefry(first_key: Array, second_key: Array, left: Array, right: Array) -> list[Array]:
+    """JAX's hash, written out as plain arithmetic so that it stays in registers."""
+    keys = first_key, second_key, first_key ^ second_key ^ np.uint32(0x1BD11BDA)
+    left, right = left + keys[0], right + keys[1]
+    for stage in range(1, 6):
+        for bits in (13, 15, 26, 6) if stage % 2 else (17, 29, 16, 24):
+            left = left + right
+            right = left ^ ((right << np.uint32(bits)) | (right >> np.uint32(32 - bits)))
+        left, right = left + keys[stage % 3], right + keys[(stage + 1) % 3] + np.uint32(stage)
+    return [left, right]
 
 
 def _dot_general(shapes: Shapes, batched: Sequence[bool], *, dimension_numbers: Any, **_: Any) -> Function | None:

@@ -7,6 +7,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxlearn.core.draws import as_key
 from jaxlearn.core.environment import Names
+from jaxlearn.core.values import Aside
+from jaxlearn.engine.placement import Path, gather
 from jaxlearn.reports import text
 
 if TYPE_CHECKING:
@@ -55,7 +57,7 @@ class Statistics(eqx.Module):
         """Returns the fields and measures as labeled arrays over the batch, `player` and `action`."""
         from jaxlearn.reports.labeled import to_dataset
 
-        return to_dataset(self, timed=isinstance(self, History))
+        return to_dataset(gather(self), timed=isinstance(self, History))
 
     def to_pandas(self) -> "pd.DataFrame":
         """Returns the four fields as a long table, with one row per run, player and action."""
@@ -78,6 +80,7 @@ class Continuation(eqx.Module):
     setting: tuple[str, ...] = eqx.field(static=True)
     sample: bool = eqx.field(static=True)
     alternating: bool = eqx.field(static=True)
+    path: Aside = eqx.field(static=True)
 
 
 class Run(Statistics):
@@ -98,6 +101,11 @@ class Run(Statistics):
     def key(self) -> PRNGKeyArray | None:
         """The keys of the runs, or `None` if none was given."""
         return None if self.continuation.key is None else as_key(self.continuation.key)
+
+    @property
+    def path(self) -> Path:
+        """Which loops ran, why, and on how many devices."""
+        return self.continuation.path.value
 
     @property
     def status(self) -> Int[Array, "*batch"] | None:

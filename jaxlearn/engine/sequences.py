@@ -13,6 +13,7 @@ from jaxlearn.core.draws import Dice, as_key_data
 from jaxlearn.core.fields import Declaration, declare
 from jaxlearn.engine.execute import run_program
 from jaxlearn.engine.packing import Batch
+from jaxlearn.engine.placement import Wishes
 from jaxlearn.engine.program import Program, Traits
 from jaxlearn.engine.recording import plan_recording
 
@@ -43,7 +44,7 @@ def fold(loop: Fold, rows: int, key: Array | None = None) -> tuple[Any, Any]:
     program = Program.of(jobs)
     kept = bool(program.report.outputs)
     recording = plan_recording(1 if kept else None, 0, rows, int(np.prod(jobs.shape)) * program.report_bytes)
-    results = run_program(program, jobs if key is None else jobs.with_keys("key"), recording, None)
+    results, _ = run_program(program, jobs if key is None else jobs.with_keys("key"), recording, None, Wishes())
     return program.carry_skeleton.unpack(results.carry)[2], program.report_skeleton.unpack(results.history)
 
 

@@ -12,8 +12,9 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from jaxlearn.core.graph import Graph, Value
-from jaxlearn.core.measure import SETTLE_EVERY
+from jaxlearn.core.measure import SETTLE_EVERY, in_segments
 from jaxlearn.engine import kernel
+from jaxlearn.engine.gpu import fusion
 from jaxlearn.engine.lanes import Lanes
 from jaxlearn.engine.layout import Layout
 from jaxlearn.engine.program import Program
@@ -46,7 +47,7 @@ def advance(
 
     `longest` bounds the rounds between two stops. Giving it makes the loops differentiable, and slower.
     """
-    tuned = layout.on_cpu and longest is None
+    tuned = layout.path == "cpu" and longest is None
     lanes = Lanes(
         layout.width,
         kernel.SUBSTITUTES if tuned else {},
@@ -60,7 +61,7 @@ def advance(
         values = _fetch(program, layout, inputs, first, layout.width, graphs)
 
         def loop(carry: list[Array]) -> Any:
-            return _play(program, lanes, values, carry, start, stops, longest)
+            return _play(program, layout, lanes, values, carry, start, stops, longest)
 
         carry = [_runs_last(array) for array in carry]
         results = kernel.as_one_kernel(loop, carry) if tuned else loop(carry)
@@ -76,6 +77,7 @@ def advance(
 
 def _play(
     program: Program,
+    layout: Layout,
     lanes: Lanes,
     values: list[Value | None],
     carry: list[Array],
@@ -88,7 +90,7 @@ def _play(
 
     def play_rounds(first: Array, length: Array, carry: list[Array]) -> list[Array]:
         if longest is None:
-            return lax.fori_loop(np.int32(0), length, lambda i, carry: call(program.step, carry, first + i), carry)
+            return _repeat(length, lambda i, carry: call(program.step, carry, first + i), carry, layout.unroll)
         reading, step = _split_reading(program)
         counts, batched = first + jnp.arange(min(longest, SETTLE_EVERY), dtype=jnp.int32), []
 
@@ -106,19 +108,33 @@ def _play(
     def play_until(progress: tuple[list[Array], Array], stop: Array) -> Any:
         carry, done = progress
 
-        def segment(index: Array, carry: list[Array]) -> list[Array]:
-            first = done + index * SETTLE_EVERY
-            return call(program.settle, play_rounds(first, jnp.minimum(stop - first, SETTLE_EVERY), carry), first)
+        def segment(first: Array, length: Array, carry: list[Array]) -> list[Array]:
+            return call(program.settle, play_rounds(first, length, carry), first)
 
-        segments = -((done - stop) // SETTLE_EVERY)
-        if longest is None:
-            carry = lax.fori_loop(np.int32(0), segments, segment, carry)
+        if layout.path == "fused":
+            carry = fusion.play_rounds(program, values, carry, done, stop)
         else:
-            carry = _repeat_checkpointed(math.ceil(longest / SETTLE_EVERY), segments, segment, carry)
+            repeat = (
+                None if longest is None else functools.partial(_repeat_checkpointed, math.ceil(longest / SETTLE_EVERY))
+            )
+            carry = in_segments(done, stop, segment, carry, repeat)
         return (carry, stop), call(program.report, carry, stop)
 
     (carry, _), reports = lax.scan(play_until, (carry, start), stops)
     return carry, reports
+
+
+def _repeat(count: Array, body: Body, carry: list[Array], unroll: int) -> list[Array]:
+    """Applies `body` `count` times, `unroll` at a time while it can."""
+
+    def several(group: Array, carry: list[Array]) -> list[Array]:
+        return functools.reduce(lambda carry, i: body(group * unroll + i, carry), range(unroll), carry)
+
+    if unroll == 1:
+        return lax.fori_loop(np.int32(0), count, body, carry)
+    return lax.fori_loop(
+        count - count % unroll, count, body, lax.fori_loop(np.int32(0), count // unroll, several, carry)
+    )
 
 
 def _split_reading(program: Program) -> tuple[Graph, Graph]:

@@ -21,6 +21,7 @@ from jaxlearn.core.graph import has_forward_mode
 from jaxlearn.engine import slabs
 from jaxlearn.engine.influence import check_draws
 from jaxlearn.engine.layout import Layout
+from jaxlearn.engine.placement import Placement
 from jaxlearn.engine.program import Program
 from jaxlearn.engine.recording import Recording, Results
 from jaxlearn.engine.tangents import jvp_in, real_indices, with_tangents
@@ -33,33 +34,55 @@ _FEW_DIRECTIONS = 3
 _SPARE_LANES = 64
 
 
-def run_traced(program: Program, shape: Shape, inputs: list[Array], recording: Recording) -> Results:
-    """Plays the batch of shape `shape`."""
+def run_traced(program: Program, placement: Placement, inputs: list[Array], recording: Recording) -> Results:
+    """Plays the batch."""
     stops = jnp.append(jnp.asarray(recording.stops, jnp.int32), jnp.int32(recording.rounds))
-    return _run(program, shape, recording.longest, inputs, stops)
+    return _run(program, placement, recording.longest, inputs, stops)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _run(program: Program, shape: Shape, longest: int, inputs: list[Array], stops: Array) -> Results:
-    arrays = _play_p.bind(stops, *inputs, program=program, shape=shape, longest=longest)
+def _run(program: Program, placement: Placement, longest: int, inputs: list[Array], stops: Array) -> Results:
+    play = functools.partial(_play_p.bind, program=program, longest=longest, path=placement.path.name)
+    if placement.mesh is None:
+        arrays = play(stops, *inputs, shape=placement.shape)
+    else:
+        pairs, own = (
+            list(zip(inputs, program.ranks, strict=True)),
+            functools.partial(play, shape=placement.share(placement.length)),
+        )
+        specs = (placement.spec(None), *(placement.spec(placement.axis_in(*pair)) for pair in pairs))
+        shared = jax.shard_map(
+            own, mesh=placement.mesh, in_specs=specs, out_specs=placement.spec(placement.axis), check_vma=False
+        )
+        arrays = list(
+            map(placement.trimmed, shared(stops, *(placement.piece(*pair, 0, placement.length) for pair in pairs)))
+        )
     carry, reports = arrays[: len(program.begin.outputs)], arrays[len(program.begin.outputs) :]
-    batch = (slice(None),) * len(shape)
+    batch = (slice(None),) * len(placement.shape)
     return Results(carry, [array[*batch, -1] for array in reports], [array[*batch, :-1] for array in reports])
 
 
-def _play(stops: Array, *inputs: Array, program: Program, shape: Shape, longest: int | None) -> list[Array]:
+def _play(stops: Array, *inputs: Array, program: Program, shape: Shape, longest: int | None, path: str) -> list[Array]:
     """Returns the carry's arrays and then the reports'. Without `longest`, the loops are the tuned ones."""
-    layout, zero = Layout.of(program, shape, inputs, differentiable=longest is not None), jnp.int32(0)
+    layout, zero = Layout.of(program, shape, inputs, path, differentiable=longest is not None), jnp.int32(0)
     carry = slabs.begin(program, layout, inputs, zero)
     carry, reports = slabs.advance(program, layout, inputs, zero, carry, zero, stops, longest)
     return [array[: layout.runs].reshape(shape + array.shape[1:]) for array in (*carry, *reports)]
 
 
-def _tuned(*arrays: Array, program: Program, shape: Shape, longest: int) -> list[Array]:
-    return _play(*arrays, program=program, shape=shape, longest=None)
+def _tuned(*arrays: Array, longest: int, **params: Any) -> list[Array]:
+    return _play(*arrays, longest=None, **params)
 
 
-def _shapes(stops: Any, *_: Any, program: Program, shape: Shape, longest: int) -> tuple[list[Any], Any]:
+def _on_cpu(*arrays: Array, **params: Any) -> list[Array]:
+    return _tuned(*arrays, **params | {"path": "cpu"})
+
+
+def _on_accelerator(*arrays: Array, path: str, **params: Any) -> list[Array]:
+    return _tuned(*arrays, **params, path="fused" if path == "fused" else "xla")
+
+
+def _shapes(stops: Any, *_: Any, program: Program, shape: Shape, **params: Any) -> tuple[list[Any], Any]:
     stages = [(program.begin, shape), (program.report, shape + stops.shape)]
     results = [ShapedArray(lead + v.aval.shape, v.aval.dtype) for graph, lead in stages for v in graph.outputs]
     return results, {effect for equation in program.step.equations for effect in equation.effects}
@@ -90,7 +113,7 @@ def _differentiate(primals: Sequence[Array], tangents: Sequence[Any], *, program
     stops, *inputs = primals
     # A tangent of the stops, which are whole numbers, is always zero.
     moving = {index: tangent for index, tangent in enumerate(tangents[1:]) if not isinstance(tangent, ad.Zero)}
-    origin = program.origin or program
+    origin, params["path"] = program.origin or program, "cpu" if params["path"] == "cpu" else "xla"
     check_draws(origin, [index for index in moving if index < len(origin.ranks)])
     if program.flag_index is not None:
         inputs[program.flag_index] = jnp.ones((), bool)
@@ -104,7 +127,7 @@ def _differentiate(primals: Sequence[Array], tangents: Sequence[Any], *, program
 
 
 def _through_jacobian(
-    program: Program, stops: Array, inputs: list[Array], moving: dict[int, Array], shape: Shape, longest: int
+    program: Program, stops: Array, inputs: list[Array], moving: dict[int, Array], shape: Shape, **params: Any
 ) -> Any:
     """Plays the batch once for each number that moves, on a new batch axis, and combines the slopes.
 
@@ -118,7 +141,7 @@ def _through_jacobian(
         for own, first in zip(owns, edges, strict=False)
     ]
     derived = with_tangents(program, tuple(moving))
-    arrays = iter(_play_p.bind(stops, *inputs, *basis, program=derived, shape=(count, *shape), longest=longest))
+    arrays = iter(_play_p.bind(stops, *inputs, *basis, program=derived, shape=(count, *shape), **params))
     flat = [
         jnp.broadcast_to(tangent, shape + own.shape).reshape(*shape, own.size)
         for tangent, own in zip(moving.values(), owns, strict=True)
@@ -144,6 +167,8 @@ _play_p = Primitive("jaxlearn_play")
 _play_p.multiple_results = True
 _play_p.def_impl(_tuned)
 _play_p.def_effectful_abstract_eval(_shapes)
-mlir.register_lowering(_play_p, mlir.lower_fun(_tuned))
+# Only now is it certain where a caller's `jit` will run.
+mlir.register_lowering(_play_p, mlir.lower_fun(_on_accelerator))
+mlir.register_lowering(_play_p, mlir.lower_fun(_on_cpu), platform="cpu")
 batching.primitive_batchers[_play_p] = _batch
 ad.primitive_jvps[_play_p] = _differentiate

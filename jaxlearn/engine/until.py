@@ -49,7 +49,7 @@ def play_until(
     if np.ndim(options.get("record", 0)):
         raise ValueError("play_until takes only a number as record, since it may stop before a listed round")
     run = play(environment, learners, remainder, **options)
-    repeated = {name: options[name] for name in ("record", "progress") if name in options}
+    repeated = {name: options[name] for name in ("record", "progress", "devices", "fused") if name in options}
 
     def unfinished(state: tuple[Run, Any]) -> Array:
         return (state[1] < chunks) & ~jnp.all(done(state[0]))
@@ -58,7 +58,9 @@ def play_until(
         run, played = state
         more = jnp.clip(played // 4, 1, chunks - played)
         if is_traced(run):
-            run = jax.lax.fori_loop(0, more, lambda _, run: play(environment, learners, _CHUNK, resume=run), run)
+            run = jax.lax.fori_loop(
+                0, more, lambda _, run: play(environment, learners, _CHUNK, resume=run, **repeated), run
+            )
         else:
             run = play(environment, learners, _CHUNK * int(more), resume=run, **repeated)
         return run, played + more

@@ -11,23 +11,10 @@ from jaxtyping import Array, Float
 
 from jaxlearn.core.environment import Environment, Moves, Names, Observation
 from jaxlearn.core.fields import Declaration, declare
-from jaxlearn.core.values import as_array, is_traced
+from jaxlearn.core.values import Aside, as_array, is_traced
 from jaxlearn.environments.tables import as_square, joint, own_action_first, select
 
 MOST_PLAYERS = 20
-
-
-class _Digits:
-    """The float64 payoffs that a game was given. Any two are equal, so that they never cause a compilation."""
-
-    def __init__(self, payoffs: Sequence[np.ndarray] | None = None) -> None:
-        self.payoffs = payoffs
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Digits)
-
-    def __hash__(self) -> int:
-        return 0
 
 
 class Game(Environment):
@@ -49,7 +36,7 @@ class Game(Environment):
     player_names: tuple[str, ...] | None = eqx.field(static=True, default=None)
     action_names: tuple[tuple[str, ...], ...] | None = eqx.field(static=True, default=None)
     title: str = eqx.field(static=True, default="")
-    _digits: _Digits = eqx.field(static=True, repr=False, default=_Digits())
+    _digits: Aside = eqx.field(static=True, repr=False, default=Aside())
 
     def __init__(
         self,
@@ -65,7 +52,7 @@ class Game(Environment):
         self.title = str(title)
         single = all(own.ndim == len(payoffs) for own in self.payoffs)
         rounded = single and not is_traced(payoffs) and not any(isinstance(own, jax.Array) for own in payoffs)
-        self._digits = _Digits([np.array(own, float) for own in payoffs] if rounded else None)
+        self._digits = Aside([np.array(own, float) for own in payoffs] if rounded else None)
 
     @classmethod
     def zero_sum(cls, payoffs: Any, **names: Any) -> Self:
@@ -91,12 +78,12 @@ class Game(Environment):
     def unnamed(self) -> Self:
         # Equinox would keep a `copy.copy` alive for ever.
         game = jax.tree.map(lambda array: array, self)
-        vars(game).update(player_names=None, action_names=None, title="", _digits=_Digits())
+        vars(game).update(player_names=None, action_names=None, title="", _digits=Aside())
         return game
 
     def given_payoffs(self) -> list[np.ndarray]:
         """The payoffs of one game with all the digits that it was built from, which float32 may have rounded."""
-        held, given = [np.asarray(own) for own in self.payoffs], self._digits.payoffs
+        held, given = [np.asarray(own) for own in self.payoffs], self._digits.value
         # A copy that JAX made with other payoffs still has the original's digits.
         current = given and all(
             np.array_equal(own.astype(now.dtype), now) for own, now in zip(given, held, strict=True)

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -107,7 +108,7 @@ class Table(NamedTuple):
 
 def label_key(label: Any) -> int | str:
     """What the spellings of a label have in common: its whole number, or its text in lower case."""
-    text = " ".join(str(label).split())
+    text = " ".join(unicodedata.normalize("NFC", str(label)).split())
     whole = re.fullmatch(r"([+-]?[0-9]{1,30})(?:[.,]0{0,2})?", text)
     return int(whole[1]) if whole else text.casefold()
 

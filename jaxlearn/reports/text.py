@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlearn.core.values import is_traced
+from jaxlearn.core.values import is_local
 
 _MOST_ROWS = 12
 _LONGEST_NAME = 32
@@ -40,7 +40,7 @@ def _spread(array: Any, rank: int) -> dict[str, Any]:
 def can_describe(run: Any) -> bool:
     """Whether `run` holds results, and not the tracers, shapes or cotangents that JAX may put in a pytree."""
     leaves = jax.tree.leaves((run.average, run.strategy, run.payoff, run.regret, run.round, run.ok))
-    arrays = all(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves) and not is_traced(leaves)
+    arrays = all(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves) and is_local(leaves)
     return arrays and len(leaves) == 4 * len(run.average) + 2 and run.ok.dtype == bool and run.ok.size > 0
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import importlib.metadata
 import json
 import numbers
 import os
@@ -14,6 +13,7 @@ import jax
 import numpy as np
 import xarray as xr
 
+from jaxlearn import __version__
 from jaxlearn.core.environment import Environment, Names
 from jaxlearn.core.memory import check_fits
 from jaxlearn.core.values import as_array, as_count, float_dtype, pretty, require
@@ -188,8 +188,8 @@ def _provenance(
         return value.tolist() if hasattr(value, "tolist") else pretty(value, _ONE_LINE)
 
     return {
-        **{f"{name}_version": importlib.metadata.version(name) for name in ("jaxlearn", "jax")},
-        "device": jax.devices()[0].device_kind,
+        "jaxlearn_version": __version__,
+        "jax_version": jax.__version__,
         "precision": float_dtype().name,
         "environment": f"{type(environment).__name__}{f' {title!r}' * bool(title)} with actions {environment.actions}",
         "environment_sha256": digest.hexdigest(),

@@ -13,6 +13,7 @@ from jaxlearn.core.graph import Value
 from jaxlearn.engine import kernel
 from jaxlearn.engine.lanes import Lanes
 
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="these are the CPU's own loops")
 WIDTH = 64
 
 

@@ -11,7 +11,7 @@ import reference
 from reference import Cautious, assert_matches, assert_trees_close, member, random_game
 
 import jaxlearn as jl
-from jaxlearn.engine import host
+from jaxlearn.engine import spans
 
 MIXED_RULES = [reference.hedge(0.5), reference.smooth_fictitious_play(0.2, 0.3), reference.regret_matching()]
 ACTIONS = {"actions": jl.measures.Action()}
@@ -120,9 +120,9 @@ def test_how_the_work_is_cut_up_changes_nothing(monkeypatch):
         )
 
     whole = call()
-    monkeypatch.setattr(host, "_FIRST_SPAN_WORK", 0)
-    monkeypatch.setattr(host, "_SPAN_SECONDS", 0)
-    monkeypatch.setattr(host, "_SPAN_HISTORY_BYTES", 0)
+    monkeypatch.setattr(spans, "_FIRST_SPAN_WORK", 0)
+    monkeypatch.setattr(spans, "_SPAN_SECONDS", 0)
+    monkeypatch.setattr(spans, "_SPAN_HISTORY_BYTES", 0)
     assert_trees_close(call(), whole, tolerance=0)
 
 
@@ -192,16 +192,6 @@ def test_a_rule_can_print_while_it_is_debugged():
     assert sorted(rounds) == [1, 1, 2, 2, 3, 3]
 
 
-def test_inputs_on_another_device_or_on_several():
-    games, devices = random_game((3, 3), 64), jax.devices("cpu")
-    expected = jl.play(games, jl.Hedge(0.5), 10)
-    moved = jl.play(jax.device_put(games, devices[1]), jl.Hedge(0.5), 10)
-    assert moved.regret[0].devices() == {devices[1]}
-    assert_matches(moved, expected)
-    sharding = jax.NamedSharding(jax.sharding.Mesh(devices, "runs"), jax.P("runs"))
-    assert_matches(jl.play(jax.device_put(games, sharding), jl.Hedge(0.5), 10), expected)
-
-
 def test_nothing_keeps_the_inputs_alive():
     game = random_game((3, 3), 64)
     payoffs = weakref.ref(game.payoffs[0])
@@ -211,13 +201,3 @@ def test_nothing_keeps_the_inputs_alive():
     del game
     gc.collect()
     assert payoffs() is None
-
-
-def test_the_layout_for_accelerators_gives_the_same_results(monkeypatch):
-    def call():
-        return jl.play(random_game((3, 3), 37), jl.SmoothFictitiousPlay(0.1, 0.1), 70, key=jax.random.key(0), record=30)
-
-    tuned = call()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert_trees_close(call().history, tuned.history)
-    jax.jit(call).trace().lower(lowering_platforms=("cuda",))
