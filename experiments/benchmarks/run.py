@@ -59,6 +59,8 @@ class Job(NamedTuple):
 JOBS = [
     Job("Hedge", 2, 4096, 2000, 5),
     Job("Hedge", 3, 4096, 2000, 5),
+    Job("Hedge", 4, 3001, 2000, 3),
+    Job("Hedge", 7, 3001, 1000, 2),
     Job("Hedge", 10, 4096, 1000, 2),
     Job("Hedge", 100, 64, 2000, 1),
     Job("Hedge", 3, 1, 200_000, 1, against=("JAX",)),

@@ -15,7 +15,7 @@ from jaxlearn.analysis.perturbations import movable
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.sums import move
-from jaxlearn.core.values import is_traced, require
+from jaxlearn.core.values import float_dtype, is_traced, require
 from jaxlearn.engine.intervals import Intervals
 from jaxlearn.engine.job import Job
 from jaxlearn.engine.mapping import call_each
@@ -72,17 +72,22 @@ def local_stability(
     require_fixed_game(environment, "local_stability")
     if options.get("key") is not None:
         raise TypeError("local_stability takes no key: it linearizes expected play")
-    job = prepare(environment, learners, *((None, 1.0) if continuous else (1, None)), start=at, **options).job
-    result, moving, changing = call_each(Batch.of(_Linearize(job)))
+    # At a small rate, the eigenvalues' distance from the unit circle is too fine for float32.
+    wide = float_dtype() == np.float64 or not is_traced((environment, learners, at, jax.lax.neg(0.0)))
+    with jax.enable_x64(wide):
+        job = prepare(environment, learners, *((None, 1.0) if continuous else (1, None)), start=at, **options).job
+        result, moving, changing = call_each(Batch.of(_Linearize(job)))
     if is_traced(result):
         return result
+    moving, changing = np.asarray(moving), np.asarray(changing)
     for flags, fault in (
         (moving, "play does not rest at these strategies"),
         (changing, "the rule changes with time, so it has no fixed linearization"),
     ):
         if np.any(flags):
             raise ValueError(fault + f", first at index {np.argwhere(flags)[0].tolist()}" * bool(flags.ndim))
-    return result._replace(eigenvalues=result.eigenvalues[..., : int((~np.isnan(result.eigenvalues)).sum(-1).max())])
+    eigenvalues, growth, stable = map(np.asarray, result)
+    return Stability(*map(jnp.asarray, (eigenvalues[..., : (~np.isnan(eigenvalues)).sum(-1).max()], growth, stable)))
 
 
 class _Linearize(eqx.Module):
@@ -153,7 +158,7 @@ def _rates(job: Any, carry: Any, count: int) -> Array:
 
         return rate
 
-    observers = [lambda now, _: _shown(job, now)]
+    observers: list[Callable[[Any, Array], Array]] = [lambda now, _: _shown(job, now)]
     while len(observers) < count:
         observers.append(derived(observers[-1]))
     # A part of the state that follows from the others is brought into line with their nudges.

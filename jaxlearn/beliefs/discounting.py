@@ -1,9 +1,10 @@
 """Beliefs that are discounted counts of the outcomes: Fudenberg and Levine (2014), sections 3.2 to 3.4."""
 
 import abc
-from typing import Literal
+from typing import Any, Literal
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -13,7 +14,19 @@ from jaxlearn.beliefs.process import Beliefs, first_belief, proportions
 from jaxlearn.core.fields import field
 from jaxlearn.core.learner import Feedback
 from jaxlearn.core.sums import Sum
-from jaxlearn.core.values import is_traced, require_choice
+from jaxlearn.core.values import as_array, is_traced, require_choice
+
+
+def _apart_from_one(value: Any, name: str) -> Any:
+    """The distance from 1 is the recency, so rounding must leave it nearly as it is."""
+    if not is_traced(held := as_array(value, name)) and not isinstance(value, jax.Array):
+        given = np.asarray(value, float)
+        if (spoiled := np.abs(np.asarray(held, float) - given) > 0.01 * np.abs(given - 1)).any():
+            raise ValueError(
+                f"{name}={given[spoiled][0]:.12g} is so near 1 that float32 would change the recency by over 1%: "
+                "give that recency to Recursive, or enable float64 with jax_enable_x64"
+            )
+    return value
 
 
 class Discounting(Beliefs):
@@ -72,7 +85,7 @@ class WeightedSample(Discounting):
     Dividing by the total weight as it goes gives `Recursive(1 - 1 / growth)`, so nothing overflows.
     """
 
-    growth: Float[Array, "*batch"] = field(domain="[1, inf)")
+    growth: Float[Array, "*batch"] = field(domain="[1, inf)", converter=lambda value: _apart_from_one(value, "growth"))
     prior: Float[Array, "*batch outcomes"] | None = field("outcomes", "weights", default=None)
 
     def decay_and_gain(self) -> tuple[Array, Array]:
@@ -95,7 +108,9 @@ class BaseRateNeglect(Discounting):
         estimate: `"mode"` or `"mean"`.
     """
 
-    retention: Float[Array, "*batch"] = field(domain="unit")
+    retention: Float[Array, "*batch"] = field(
+        domain="unit", converter=lambda value: _apart_from_one(value, "retention")
+    )
     prior: Float[Array, "*batch outcomes"] | None = field("outcomes", "weights", default=None)
     concentration: Float[Array, "*batch outcomes"] | None = field("outcomes", "positive", default=None)
     estimate: Literal["mode", "mean"] = eqx.field(static=True, default="mode")

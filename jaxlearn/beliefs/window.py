@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxlearn.beliefs.process import Beliefs, first_belief, proportions
+from jaxlearn.core.fields import count_field
 from jaxlearn.core.learner import Feedback
-from jaxlearn.core.values import as_count
 
 
 class WindowState(NamedTuple):
@@ -29,7 +28,7 @@ class Window(Beliefs):
     Before any observation the belief is uniform. `size` shapes the state, so it cannot have batch axes.
     """
 
-    size: int = eqx.field(static=True, converter=lambda size: as_count(size, "size", least=1))
+    size: int = count_field("size", least=1)
 
     def init(self, outcomes: int, start: Array | None) -> WindowState:
         # The first belief sits in the first slot, so the first observation replaces it.

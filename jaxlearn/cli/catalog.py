@@ -41,7 +41,7 @@ def _games(seed: int = 0) -> dict[str, Any]:
             return maker
         return functools.partial(maker, jax.random.key(as_count(seed, "the seed"), impl="threefry2x32"))
 
-    return {name: seeded(getattr(jl.games, name)) for name in jl.games.__all__} | {
+    return {name: seeded(getattr(jl.games, name)) for name in dir(jl.games)} | {
         "bimatrix": lambda row, column: jl.Game(row, column),
         "symmetric": lambda payoffs: jl.Game.symmetric(payoffs),
         "zero_sum": lambda payoffs: jl.Game.zero_sum(payoffs),

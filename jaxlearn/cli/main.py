@@ -6,9 +6,9 @@ from jaxlearn import games, learners
 from jaxlearn.cli import aggregating, fitting, playing, sweeping
 from jaxlearn.cli.common import Command
 
-_EPILOG = f"""Learners: {", ".join(learners.__all__)}.
+_EPILOG = f"""Learners: {", ".join(dir(learners))}.
 
-Games: {", ".join(games.__all__)}.
+Games: {", ".join(dir(games))}.
 
 For example: jaxlearn play stag_hunt --learner 'Hedge(rate=0.1)' --rounds 1000"""
 

@@ -63,11 +63,10 @@ def sweep(
         else {own: catalog.game(own, game_seed) for own in games}
     )
     starts = [literal(spelled, "start") for spelled in start] if start else None
-    recording = {} if record is None else {"record": record}
     with contextlib.nullcontext() if output is None else saving(output) as write:
         results = jl.sweep(
             environment, catalog.learners(learner), rounds, duration=duration, over=axes, seeds=seeds, start=starts,
-            measures=catalog.measures(measure), **recording,
+            measures=catalog.measures(measure), record=record,
         )  # fmt: skip
         results.attrs |= {"games": json.dumps(games), "game_seed": game_seed}
         if write is not None:

@@ -77,6 +77,22 @@ def as_uniform(bits: UInt32[Array, "..."]) -> Float[Array, "..."]:
     return (bits >> np.uint32(8)).astype(jnp.int32).astype(float_dtype()) * 2.0**-24
 
 
+def shuffled(key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
+    """A uniformly random order, by Fisher and Yates's method, which unlike a sort can be part of a kernel."""
+    places = jnp.arange(count, dtype=jnp.int32)
+    # The remainder of 32 bits is uniform to within `count / 2**32`.
+    swaps = jax.lax.rem(random_words(key, 0, (count,))[0], places.astype(jnp.uint32) + 1).astype(jnp.int32)
+
+    def insert(order: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
+        (new, other), trusting = step, {"allow_negative_indices": False}
+        order = jax.lax.dynamic_update_index_in_dim(
+            order, jax.lax.dynamic_index_in_dim(order, other, **trusting), new, 0, **trusting
+        )
+        return jax.lax.dynamic_update_index_in_dim(order, new, other, 0, **trusting), None
+
+    return jax.lax.scan(insert, places, (places, swaps))[0]
+
+
 def pick(strategy: Float[Array, " actions"], uniform: Float[Array, ""]) -> Int[Array, ""]:
     """Inverts the distribution function of `strategy`. Rounding never picks an action of probability 0."""
     if strategy.ndim > 1:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.core.values import as_array, find_domain
+from jaxlearn.core.values import as_array, as_count, find_domain
 
 Axes = tuple[int | str, ...]
 
@@ -92,6 +92,11 @@ def field(
 
     declared = declare(Declaration(axes, domain, shared, tunable), converter=convert, **options)
     return declared
+
+
+def count_field(name: str, least: int = 0) -> Any:
+    """Declares a whole number that shapes arrays, and so is compiled in."""
+    return eqx.field(static=True, converter=lambda value: as_count(value, name, least))
 
 
 def declare(declaration: Declaration, **options: Any) -> Any:

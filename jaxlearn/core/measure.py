@@ -18,9 +18,7 @@ from jaxlearn.core.values import float_dtype
 SETTLE_EVERY = 64
 
 
-def in_segments(
-    done: Array, stop: Array, segment: Callable[[Array, Array, Any], Any], state: Any, repeat: Any = None
-) -> Any:
+def in_segments(done: Array, stop: Array, segment: Callable[[Array, Array, Any], Any], state: Any) -> Any:
     """Calls `segment(first, length, state)` on each stretch of rounds after which the measures must settle."""
 
     def body(index: Array, state: Any) -> Any:
@@ -28,7 +26,7 @@ def in_segments(
         return segment(first, jnp.minimum(stop - first, SETTLE_EVERY), state)
 
     count = jax.lax.div(stop - done - 1, np.int32(SETTLE_EVERY)) + (stop > done).astype(jnp.int32)
-    return jax.lax.fori_loop(np.int32(0), count, body, state) if repeat is None else repeat(count, body, state)
+    return jax.lax.fori_loop(np.int32(0), count, body, state)
 
 
 class Round(eqx.Module):

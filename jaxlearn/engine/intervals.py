@@ -16,7 +16,7 @@ from jaxlearn.core.measure import Round
 from jaxlearn.core.sums import Sum, move
 from jaxlearn.core.values import float_dtype
 from jaxlearn.engine.grid import Grid
-from jaxlearn.engine.job import Carry, Job
+from jaxlearn.engine.job import Carry, Job, Report
 from jaxlearn.engine.program import Traits
 from jaxlearn.engine.solver import error_order, step_for_derivatives, take_step
 
@@ -82,6 +82,12 @@ class Intervals(Job):
 
         progress = carry._replace(environment=solve), jnp.zeros_like(length), jnp.int32(0)
         return jax.lax.while_loop(goes_on, attempt, progress)[0]
+
+    def report(self, carry: Carry, steps: Int[Array, ""]) -> Report:
+        # A solve that stopped early has numbers that look sound, and a traced call cannot raise.
+        statistics, ok = super().report(carry, steps)
+        spoil = jnp.where(self._finished(carry), 1, jnp.nan)
+        return Report(jax.tree.map(lambda own: own * spoil if eqx.is_inexact_array(own) else own, statistics), ok)
 
     def _first(self, states: tuple[Any, ...]) -> tuple[Any, Round]:
         zero = jnp.zeros((), float_dtype())

@@ -60,6 +60,17 @@ class Lanes(NamedTuple):
             known.update(zip(equation.outvars, outputs, strict=True))
         return [read(var) for var in graph.outputs]
 
+    def stage(
+        self,
+        graph: Graph,
+        inputs: Sequence[Value | None],
+        carry: Sequence[Array],
+        count: Array,
+        more: Sequence[Value] = (),
+    ) -> list[Array]:
+        """Evaluates one of a program's stages on a carry."""
+        return self.arrays(self.evaluate(graph, [*inputs, *self.values(carry), Value(count, False), *more]))
+
     def values(self, arrays: Sequence[Array]) -> list[Value]:
         """Marks `arrays` as having lanes. With a width of 1, nothing has an axis of lanes."""
         return [Value(array, self.width > 1) for array in arrays]

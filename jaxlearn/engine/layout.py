@@ -59,7 +59,7 @@ class Layout(NamedTuple):
         width = (
             _differentiable_width(program, runs)
             if differentiable
-            else _width(program.traits.actions, own_bytes, runs / (workers or 1))
+            else _width(program, own_bytes, runs / (workers or 1))
         )
         blocks = math.ceil(runs / width)
         if workers is not None:
@@ -77,11 +77,15 @@ class Layout(NamedTuple):
         return self.width * self.blocks
 
 
-def _width(actions: int, own_bytes: int, runs: float) -> int:
+def _width(program: Program, own_bytes: int, runs: float) -> int:
     """The lanes per block for a core's `runs` runs, each with `own_bytes` of inputs that it does not share."""
     # A run alone vectorizes over its actions, the better the more it has.
+    actions = program.traits.actions
     too_few = runs < min(3.5 + actions / 4, _NARROWEST / 2)
-    too_large = _NARROWEST * own_bytes > (_CACHE_BYTES if actions > SHORT else _LARGEST_BLOCK_BYTES)
+    # A round reads all of a game in expected play, but only a row of a stream.
+    read_bytes = own_bytes if actions > SHORT else min(own_bytes, 4 * program.work)
+    too_large = _NARROWEST * read_bytes > _CACHE_BYTES or _NARROWEST * own_bytes > _LARGEST_BLOCK_BYTES
+    too_large |= actions > _NARROWEST and own_bytes > 8 * actions
     if too_few or too_large:
         return 1
     return 2 * _NARROWEST if actions <= 4 and runs >= 512 else _NARROWEST

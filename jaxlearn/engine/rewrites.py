@@ -86,6 +86,18 @@ def _dynamic_slice(shapes: Shapes, batched: Sequence[bool], *, slice_sizes: Sequ
     return masked_sum
 
 
+def _dynamic_update_slice(shapes: Shapes, batched: Sequence[bool]) -> Function | None:
+    cut = [axis for axis, size in enumerate(shapes[1]) if size != shapes[0][axis]]
+    if not (cut and any(batched[2:])) or any(shapes[1][axis] != 1 or shapes[0][axis] > SHORT for axis in cut):
+        return None
+
+    def masked_update(array: Array, update: Array, *starts: Array) -> Array:
+        places = (_is_at(array.shape, axis, jnp.clip(starts[axis], 0, array.shape[axis] - 1)) for axis in cut)
+        return lax.select(functools.reduce(jnp.logical_and, places), jnp.broadcast_to(update, array.shape), array)
+
+    return masked_update
+
+
 def _scatter(
     combine: Function, shapes: Shapes, batched: Sequence[bool], *, dimension_numbers: Any, mode: Any, **_: Any
 ) -> Function | None:
@@ -143,6 +155,7 @@ _RULES: dict[str, Callable[..., Function | None]] = {
     "cumsum": _cumsum,
     "dot_general": _dot_general,
     "dynamic_slice": _dynamic_slice,
+    "dynamic_update_slice": _dynamic_update_slice,
     # A diffrax solver keeps its stages with these two primitives of Equinox.
     "maybe_set": _maybe_set,
     "select_if_vmap": _select_if_vmap,

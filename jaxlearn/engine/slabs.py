@@ -12,8 +12,9 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from jaxlearn.core.graph import Graph, Value
-from jaxlearn.core.measure import SETTLE_EVERY, in_segments
+from jaxlearn.core.measure import in_segments
 from jaxlearn.engine import kernel
+from jaxlearn.engine.checkpoints import play_differentiably
 from jaxlearn.engine.gpu import fusion
 from jaxlearn.engine.lanes import Lanes
 from jaxlearn.engine.layout import Layout
@@ -21,9 +22,7 @@ from jaxlearn.engine.program import Program
 
 Body = Callable[[Array, list[Array]], list[Array]]
 
-_LONG_INPUT = 256
-# Up to this many, the segments' carries take less memory than replaying one segment does.
-_FEW_SEGMENTS = 32
+_HUGE = 250_000
 
 
 def begin(program: Program, layout: Layout, inputs: Sequence[Array], offset: Int[Array, ""]) -> list[Array]:
@@ -48,6 +47,8 @@ def advance(
     `longest` bounds the rounds between two stops. Giving it makes the loops differentiable, and slower.
     """
     tuned = layout.path == "cpu" and longest is None
+    # A kernel has one core, and XLA would give the products of a single huge game them all.
+    threaded = layout.runs == 1 and program.largest >= _HUGE
     lanes = Lanes(
         layout.width,
         kernel.SUBSTITUTES if tuned else {},
@@ -61,10 +62,12 @@ def advance(
         values = _fetch(program, layout, inputs, first, layout.width, graphs)
 
         def loop(carry: list[Array]) -> Any:
-            return _play(program, layout, lanes, values, carry, start, stops, longest)
+            if longest is None:
+                return _play(program, layout, lanes, values, carry, start, stops)
+            return play_differentiably(program, lanes, values, carry, stops, longest)
 
         carry = [_runs_last(array) for array in carry]
-        results = kernel.as_one_kernel(loop, carry) if tuned else loop(carry)
+        results = kernel.as_one_kernel(loop, carry) if tuned and not threaded else loop(carry)
         return jax.tree.map(lambda array: _runs_first(array, layout.width), results)
 
     firsts = offset + layout.width * jnp.arange(layout.blocks, dtype=jnp.int32)
@@ -83,42 +86,18 @@ def _play(
     carry: list[Array],
     start: Array,
     stops: Array,
-    longest: int | None,
 ) -> tuple[list[Array], list[Array]]:
-    def call(graph: Graph, carry: list[Array], count: Array, rows: Sequence[Value] = ()) -> list[Array]:
-        return lanes.arrays(lanes.evaluate(graph, [*values, *lanes.values(carry), Value(count, False), *rows]))
-
-    def play_rounds(first: Array, length: Array, carry: list[Array]) -> list[Array]:
-        if longest is None:
-            return _repeat(length, lambda i, carry: call(program.step, carry, first + i), carry, layout.unroll)
-        reading, step = _split_reading(program)
-        counts, batched = first + jnp.arange(min(longest, SETTLE_EVERY), dtype=jnp.int32), []
-
-        def read(count: Array) -> list[Array]:
-            rows = lanes.evaluate(reading, [*values, Value(count, False)])
-            batched[:] = [row.batched for row in rows]
-            return [row.array for row in rows]
-
-        def masked(carry: list[Array], now: tuple[Array, list[Array]]) -> tuple[list[Array], None]:
-            after = call(step, carry, now[0], list(map(Value, now[1], batched)))
-            return [lax.select(now[0] < first + length, *both) for both in zip(after, carry, strict=True)], None
-
-        return lax.scan(masked, carry, (counts, jax.vmap(read)(counts)))[0]
+    def segment(first: Array, length: Array, carry: list[Array]) -> list[Array]:
+        carry = _repeat(length, lambda i, now: lanes.stage(program.step, values, now, first + i), carry, layout.unroll)
+        return lanes.stage(program.settle, values, carry, first)
 
     def play_until(progress: tuple[list[Array], Array], stop: Array) -> Any:
         carry, done = progress
-
-        def segment(first: Array, length: Array, carry: list[Array]) -> list[Array]:
-            return call(program.settle, play_rounds(first, length, carry), first)
-
         if layout.path == "fused":
             carry = fusion.play_rounds(program, values, carry, done, stop)
         else:
-            repeat = (
-                None if longest is None else functools.partial(_repeat_checkpointed, math.ceil(longest / SETTLE_EVERY))
-            )
-            carry = in_segments(done, stop, segment, carry, repeat)
-        return (carry, stop), call(program.report, carry, stop)
+            carry = in_segments(done, stop, segment, carry)
+        return (carry, stop), lanes.stage(program.report, values, carry, stop)
 
     (carry, _), reports = lax.scan(play_until, (carry, start), stops)
     return carry, reports
@@ -135,43 +114,6 @@ def _repeat(count: Array, body: Body, carry: list[Array], unroll: int) -> list[A
     return lax.fori_loop(
         count - count % unroll, count, body, lax.fori_loop(np.int32(0), count // unroll, several, carry)
     )
-
-
-def _split_reading(program: Program) -> tuple[Graph, Graph]:
-    """Splits a step into its reading of rows from long inputs, such as a stream, and the rest, which takes them last.
-
-    In reverse mode each reading costs as much as the whole input, so those of many rounds are made at once.
-    """
-    step, count = program.step, len(program.ranks)
-    inputs, carry = [*step.inputs[:count], step.inputs[-1]], step.inputs[count:-1]
-
-    def reads_a_row(equation: Any) -> bool:
-        if equation.primitive.name != "dynamic_slice" or equation.invars[0].aval.size < _LONG_INPUT:
-            return False
-        return Graph.between(step.inputs, step.equations, equation.outvars).reads.isdisjoint(carry)
-
-    rows = [equation.outvars[0] for equation in step.equations if reads_a_row(equation)]
-    rest = [equation for equation in step.equations if not any(var in rows for var in equation.outvars)]
-    graphs = Graph.between(inputs, step.equations, rows), Graph.between([*step.inputs, *rows], rest, step.outputs, True)
-    return graphs[0]._replace(constants=step.constants), graphs[1]._replace(constants=step.constants)
-
-
-def _repeat_checkpointed(most: int, count: Array, body: Body, carry: list[Array]) -> list[Array]:
-    """Applies `body` `count` times, in loops of a fixed length that reverse mode can pass through.
-
-    That stores a carry for each of about `sqrt(most)` groups, and replays what happens within one.
-    """
-    size = math.isqrt(most) if most > _FEW_SEGMENTS else 1
-
-    def repeated(body: Body, stride: int, length: int) -> Body:
-        @functools.partial(jax.checkpoint, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
-        def guarded(carry: list[Array], index: Array) -> tuple[list[Array], None]:
-            return lax.cond(index < count, body, lambda _, carry: carry, index, carry), None
-
-        return lambda first, carry: lax.scan(guarded, carry, first + stride * jnp.arange(length, dtype=jnp.int32))[0]
-
-    group = repeated(body, 1, size) if size > 1 else body
-    return repeated(group, size, math.ceil(most / size))(jnp.int32(0), carry)
 
 
 def _fetch(

@@ -74,8 +74,8 @@ def _tuned(*arrays: Array, longest: int, **params: Any) -> list[Array]:
     return _play(*arrays, longest=None, **params)
 
 
-def _on_cpu(*arrays: Array, **params: Any) -> list[Array]:
-    return _tuned(*arrays, **params | {"path": "cpu"})
+def _on_cpu(*arrays: Array, path: str, **params: Any) -> list[Array]:
+    return _tuned(*arrays, **params, path="cpu")
 
 
 def _on_accelerator(*arrays: Array, path: str, **params: Any) -> list[Array]:

@@ -3,14 +3,13 @@
 import functools
 import math
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 from numpy.polynomial import Polynomial
 
 from jaxlearn.core.environment import Environment, Moves, Observation
-from jaxlearn.core.fields import field
-from jaxlearn.core.values import as_array, as_count
+from jaxlearn.core.fields import count_field, field
+from jaxlearn.core.values import as_array
 
 MOST_DEGREE = 8
 
@@ -32,7 +31,7 @@ class Congestion(Environment):
 
     routes: Float[Array, "*batch actions resources"] = field(("actions", "resources"), "unit", tunable=False)
     costs: Float[Array, "*batch resources terms"] = field(("resources", "terms"))
-    players: int = eqx.field(static=True, converter=lambda players: as_count(players, "players", least=1))
+    players: int = count_field("players", least=1)
 
     def __check_init__(self) -> None:
         as_array(self.routes, "routes", "index")
@@ -61,7 +60,8 @@ class Congestion(Environment):
         for order in range(1, self.costs.shape[1]):
             own = functools.reduce(lambda total, term: total * chances + term, _bernoulli_cumulant(order))
             cumulants.append(own.sum(0, keepdims=True) - own + (order == 1))
-            moments.append(sum(math.comb(order - 1, i) * cumulants[i] * moments[-1 - i] for i in range(order)))
+            terms = (math.comb(order - 1, i) * cumulants[i] * moments[-1 - i] for i in range(order))
+            moments.append(functools.reduce(jnp.add, terms))
         costs = sum(self.costs[None, :, order] * moment for order, moment in enumerate(moments))
         return Observation(-jnp.dot(costs, self.routes.T, precision="highest"))
 

@@ -64,7 +64,7 @@ class Polymatrix(Graph):
     edges: Int[Array, "*batch edges 2"] = field(("edges", 2), "index")
     first: Float[Array, "*batch edges actions actions"] = field(("edges", "actions", "actions"))
     second: Float[Array, "*batch edges actions actions"] = field(("edges", "actions", "actions"))
-    players: int | None = eqx.field(static=True)
+    players: int | None = eqx.field(static=True, default=None)
 
     def __init__(self, edges: Any, first: Any, second: Any, players: int | None = None) -> None:
         self.edges, self.first, self.second = _as_edges(edges), as_square(first), as_square(second)
@@ -107,9 +107,9 @@ class Network(Graph):
 
     edges: Int[Array, "*batch edges 2"] = field(("edges", 2), "index")
     payoffs: Float[Array, "*batch actions actions"] = field(("actions", "actions"))
-    weights: Float[Array, "*batch edges"] | None = field("edges", "nonnegative", optional=True)
-    average: bool = eqx.field(static=True)
-    players: int | None = eqx.field(static=True)
+    weights: Float[Array, "*batch edges"] | None = field("edges", "nonnegative", default=None)
+    average: bool = eqx.field(static=True, default=False)
+    players: int | None = eqx.field(static=True, default=None)
 
     def __init__(
         self, edges: Any, payoffs: Any, weights: Any = None, average: bool = False, players: int | None = None

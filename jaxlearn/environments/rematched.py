@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxlearn.core.draws import shuffled
 from jaxlearn.core.environment import Environment, Moves, Names, Observation
-from jaxlearn.core.values import as_count, is_traced, require
+from jaxlearn.core.fields import count_field
+from jaxlearn.core.values import is_traced, require
 from jaxlearn.environments.game import Game
 
 
@@ -32,7 +34,7 @@ class Rematched(Environment):
     """
 
     game: Game
-    players: int = eqx.field(static=True, converter=lambda players: as_count(players, "players", least=2))
+    players: int = count_field("players", least=2)
     roles: int = eqx.field(static=True, default=2)
 
     def __check_init__(self) -> None:
@@ -86,7 +88,7 @@ class Rematched(Environment):
         return Observation(jnp.dot(outcome, self.game.utility_of(player).T, precision="highest"), outcome)
 
     def _partners(self, moves: Moves, player: int) -> Array:
-        order = jax.random.permutation(moves.key, self.members)
+        order = shuffled(moves.key, self.members)
         if self.roles == 2 and player == 0:
             return order
         places = jnp.zeros_like(order).at[order].set(jnp.arange(self.members, dtype=order.dtype), unique_indices=True)

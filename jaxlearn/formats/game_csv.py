@@ -11,10 +11,8 @@ import numpy as np
 import pandas as pd
 
 from jaxlearn.environments.game import Game
-from jaxlearn.formats.spreadsheet import as_text, from_text, looks_numeric, parse_numbers, read_cells
+from jaxlearn.formats.spreadsheet import Rows, as_text, from_text, looks_numeric, parse_numbers, read_cells
 from jaxlearn.formats.tokens import size_fault, spelled
-
-Rows = dict[int, list[str]]
 
 # In order of precedence: a comma may also be a decimal mark.
 _SEPARATORS = (r"\s*[;|]\s*", r"\s*,\s+", ",", r"\s+")
@@ -65,7 +63,7 @@ def _trimmed(rows: Rows) -> Rows:
             f"row {max(rows, key=lambda row: len(rows[row]))}: it has {width:,} cells, far more than the others"
         )
     return {
-        number: (cells + [""] * (max(filled) + 1 - len(cells)))[min(filled) : max(filled) + 1]
+        number: (cells + ("",) * (max(filled) + 1 - len(cells)))[min(filled) : max(filled) + 1]
         for number, cells in rows.items()
     }
 
@@ -135,7 +133,7 @@ def _profile_table(rows: Rows, title: str, decimal: str | None, delimiter: str) 
     counts = list(map(len, labels))
     earned = _numbers([cell for _, cells in body for cell in cells[players:]], numbers, decimal, delimiter)
     _require_size(counts, numbers[-1])
-    places = np.ravel_multi_index(codes, counts)
+    places = np.asarray(np.ravel_multi_index(codes, counts))
     if (repeated := pd.Series(places).duplicated().to_numpy()).any():
         row = int(np.argmax(repeated))
         raise ValueError(

@@ -10,6 +10,9 @@ import clevercsv
 import numpy as np
 import pandas as pd
 
+# Tuples, unlike lists, cost the garbage collector nothing after its first look.
+Rows = dict[int, tuple[str, ...]]
+
 _SNIFFED_LINES, _SNIFFED_CHARACTERS = 100, 50_000
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", ".")
 _SPACES = "[ '\u00a0\u202f]"
@@ -17,7 +20,7 @@ _SPACES = "[ '\u00a0\u202f]"
 _FORMULA = re.compile(r"'*\s*[=+\-@]|[\t\r]")
 
 
-def read_cells(text: str) -> tuple[dict[int, list[str]], str]:
+def read_cells(text: str) -> tuple[Rows, str]:
     """Returns the trimmed cells of each row that has any, by the row's number from 1, and the delimiter."""
     if "\0" in text:
         raise ValueError(
@@ -30,7 +33,7 @@ def read_cells(text: str) -> tuple[dict[int, list[str]], str]:
     number = 0
     try:
         for number, cells in enumerate(reader, start=1):
-            if any(trimmed := [cell.strip() for cell in cells]):
+            if any(trimmed := tuple(map(str.strip, cells))):
                 rows[number] = trimmed
     except csv.Error as error:
         raise ValueError(f"row {number + 1}: a quoted cell is not closed properly ({error})") from None

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlearn.core.values import require_choice
-from jaxlearn.formats.spreadsheet import is_missing, looks_numeric, parse_numbers, read_cells
+from jaxlearn.formats.spreadsheet import Rows, is_missing, looks_numeric, parse_numbers, read_cells
 from jaxlearn.formats.text_files import read_text
 
 _HEADER_WITHIN = 100
@@ -146,7 +146,7 @@ def _read(path: Path, wanted: Sequence[str], decimal: str | None) -> Table:
     return Table(cells, str(path), decimal, delimiter)
 
 
-def _header(rows: dict[int, list[str]], wanted: Sequence[str]) -> int:
+def _header(rows: Rows, wanted: Sequence[str]) -> int:
     """The number of the row that names the columns, which may have titles above it."""
     named = {number: len({*map(_plain, cells)} & {*map(_plain, wanted)}) for number, cells in rows.items()}
     if any(named.values()):

@@ -2,14 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxlearn.core.fields import count_field
 from jaxlearn.core.learner import Feedback, Problem
 from jaxlearn.core.states import next_state
-from jaxlearn.core.values import as_count
 from jaxlearn.learners.wrapper import Wrapper
 
 
@@ -37,7 +36,7 @@ class Delayed(Wrapper):
     The learner counts the rounds that it has seen. `delay` shapes the state, so it cannot have batch axes.
     """
 
-    delay: int = eqx.field(static=True, converter=lambda delay: as_count(delay, "delay"))
+    delay: int = count_field("delay")
 
     def init(self, problem: Problem) -> DelayedState:
         uniform = jnp.full((self.delay, problem.actions), 1 / problem.actions)

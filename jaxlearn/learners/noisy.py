@@ -1,11 +1,14 @@
 """Feedback with errors in it."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxlearn.core.draws import as_uniform, random_words
 from jaxlearn.core.fields import field
 from jaxlearn.core.learner import Feedback, Problem
 from jaxlearn.learners.wrapper import Wrapper
@@ -38,7 +41,9 @@ class Noisy(Wrapper):
             raise
 
     def update(self, state: Any, feedback: Feedback) -> Any:
-        noise = jax.random.normal(feedback.key, feedback.payoffs.shape, feedback.payoffs.dtype)
+        # Each uniform number is moved to the middle of its cell, so that none is 0.
+        uniforms = as_uniform(random_words(feedback.key, 1, feedback.payoffs.shape)[0])
+        noise = math.sqrt(2) * jax.lax.erf_inv((2 * uniforms - 1) + 2.0**-24)
         seen = feedback.with_only(feedback.payoffs + self.noise * noise, feedback.strategy)
-        # The counter is far from those that the noise used.
-        return self.learner.update(state, dataclasses.replace(seen, _key=jax.random.fold_in(feedback.key, 2**31)))
+        inner_key = jax.random.wrap_key_data(jnp.stack(random_words(feedback.key, 2, ())), impl="threefry2x32")
+        return self.learner.update(state, dataclasses.replace(seen, _key=inner_key))

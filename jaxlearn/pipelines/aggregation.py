@@ -24,7 +24,7 @@ from jaxlearn.responses.rules import normalized
 
 
 class Aggregated(eqx.Module):
-    """The result of `aggregate`. For a DataFrame of forecasts, its arrays are pandas objects with the same labels.
+    """The result of `aggregate`. For a DataFrame of forecasts, its arrays are labeled pandas objects, in float64.
 
     Attributes:
         predictions: `(*batch, T)`; NaN in a round with no forecast.
@@ -85,7 +85,8 @@ def aggregate(
         from jaxlearn.pipelines import frames
 
         arrays = frames.unlabeled(forecasts, targets, None if resume is None else getattr(resume, "next_weights", None))
-        result = aggregate(*arrays[1:], learner, loss=loss, quantile=quantile, linearize=linearize, resume=resume)
+        with jax.enable_x64(True):
+            result = aggregate(*arrays[1:], learner, loss=loss, quantile=quantile, linearize=linearize, resume=resume)
         return dataclasses.replace(result, **frames.labeled(result, arrays[0]))
 
     if resume is not None:

@@ -46,7 +46,7 @@ def regret(
         name = name if label is None else label if len(lines) == 1 else f"{label}, {name}"
         style.band(ax, times[begun], runs[:, begun], share, label=style.literal(name))
     if bound is not None:
-        limit = bound(times[begun]) if callable(bound) else np.broadcast_to(bound, times.shape)[begun]
+        limit: Any = bound(times[begun]) if callable(bound) else np.broadcast_to(bound, times.shape)[begun]
         ax.plot(
             times[begun],
             np.broadcast_to(limit, times[begun].shape),

@@ -66,9 +66,9 @@ def sweep(
     """
     if unusable := [name for name in ("key", "resume") if name in options]:
         raise TypeError(f"sweep takes no {unusable[0]}=" + ": give it seeds=" * (unusable[0] == "key"))
-    over, seeds = _as_axes(over), _as_seeds(seeds)
+    over, listed = _as_axes(over), _as_seeds(seeds)
     with contextlib.nullcontext() if save is None else saving(save) as write:
-        grid = _Grid(environment, learners, over, start, seeds)
+        grid = _Grid(environment, learners, over, start, listed)
         call = prepare(grid.environment, grid.learners, rounds, duration, key=grid.keys, start=grid.start, **options)
         if Batch.of(call.job.measures).shape:
             raise ValueError("a sweep's measures must have no batch axes: give each value a measure of its own")
@@ -82,7 +82,7 @@ def sweep(
             if duration is None
             else {"duration": float(duration)}
         )
-        dataset.attrs = _provenance(grid, over, seeds, options) | length
+        dataset.attrs = _provenance(grid, over, listed, options) | length
         if write is not None:
             write(dataset)
     if failed := int((~dataset["ok"]).sum()):
@@ -180,7 +180,7 @@ def _provenance(
     """Text and numbers only, which every format can hold."""
     environment, digest = grid.described["environment"], hashlib.sha256()
     for array in pack(grid.environment)[0]:
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     title = getattr(environment, "title", "")
     counted = seeds is not None and (seeds == np.arange(len(seeds))).all()
 

@@ -104,7 +104,7 @@ def test_stability_of_matching_pennies_under_three_forms_of_hedge():
         np.roots([1, -1 - 2j * rate, 1j * rate]),
     )
     assert_eigenvalues(optimistic.eigenvalues, [*roots, *roots.conj()], 1e-4)
-    assert optimistic.stable
+    assert optimistic.stable and jl.analysis.local_stability(pennies, jl.Hedge(1e-3, optimism=1), UNIFORM).stable
 
     flowing = jl.analysis.local_stability(pennies, jl.Hedge(rate), UNIFORM, continuous=True)
     assert_eigenvalues(flowing.eigenvalues, [1j * rate, -1j * rate])

@@ -187,3 +187,9 @@ CASES = {
 def test_bad_input(message):
     with pytest.raises((TypeError, ValueError), match=message):
         CASES[message]()
+
+
+def test_a_recency_that_float32_would_spoil_is_refused():
+    for make in (lambda: jl.beliefs.WeightedSample(1 + 1e-7), lambda: jl.beliefs.BaseRateNeglect([0.5, 1 - 1e-6])):
+        with pytest.raises(ValueError, match="give that recency to Recursive"):
+            make()

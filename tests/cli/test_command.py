@@ -1,11 +1,14 @@
 import json
+import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
 import numpy as np
+import psutil
 import pytest
 import reference
 from typer.testing import CliRunner
@@ -14,6 +17,9 @@ import jaxlearn as jl
 from jaxlearn.cli.main import app
 
 SHAPLEY = str(Path(__file__).parents[2] / "examples" / "shapley.nfg")
+
+# A shell starts background jobs with interrupts ignored, so the handler is put back.
+INTERRUPTIBLE = "import signal as s; s.signal(2, s.default_int_handler); from jaxlearn.cli.main import app; app()"
 
 
 def call(*arguments):
@@ -100,13 +106,10 @@ def test_learner_text_is_never_evaluated(tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_long_run_shows_a_bar_at_a_terminal_and_stops_on_interrupt():
-    import os
     import pty
 
     ours, theirs = pty.openpty()
-    # A shell starts background jobs with interrupts ignored, so the handler is put back.
-    script = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); from jaxlearn.cli.main import app; app()"
-    command = [sys.executable, "-c", script, "play", "shapley", "--learner", "Hedge(0.1)"]
+    command = [sys.executable, "-c", INTERRUPTIBLE, "play", "shapley", "--learner", "Hedge(0.1)"]
     with subprocess.Popen(
         [*command, "--rounds", "20000000", "--runs", "4096"],
         stderr=theirs,
@@ -128,3 +131,32 @@ def test_a_belief_learner_spelled_with_its_parts():
     spelled = "FictitiousPlay(jl.beliefs.Recursive(0.1), response=Best(ties='uniform'))"
     report = json.loads(call("play", "prisoners_dilemma", "--learner", spelled, "--rounds", "5", "--json").stdout)
     assert report["players"][0]["average"]["mean"] == [0, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets Linux's folder for caches")
+def test_a_repeated_command_reuses_its_compilation(tmp_path):
+    def run(rate):
+        command = [sys.executable, "-m", "jaxlearn", "play", "chicken", "--learner", f"Hedge({rate})", "--rounds", "9"]
+        settings = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}
+        log = subprocess.run(command, env=settings, capture_output=True, text=True, check=True).stderr
+        return log.count("Finished XLA compilation"), log.count("Persistent compilation cache hit")
+
+    (compiled, reused), again = run(0.1), run(0.2)
+    assert compiled and not reused and again == (compiled, compiled)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
+def test_an_interrupted_sweep_leaves_the_old_file_and_no_other(tmp_path):
+    (path := tmp_path / "out.nc").write_text("old")
+    command = [sys.executable, "-c", INTERRUPTIBLE, "sweep", "shapley", "--learner", "Hedge(0.1)", "--seeds", "4096"]
+    with subprocess.Popen([*command, "--rounds", "2000000000", "--output", path]) as process:
+        try:
+            while psutil.Process(process.pid).cpu_times().user < 8:
+                time.sleep(0.1)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(timeout=30) == 130
+        finally:
+            process.kill()
+    assert [own.read_text() for own in tmp_path.iterdir()] == ["old"]

@@ -77,7 +77,6 @@ def test_the_scalar_program_gives_the_engines_results(monkeypatch, learner, key)
 @pytest.mark.slow
 @pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="Pallas's interpreter cannot yet run this kernel")
 def test_the_kernel_itself_in_pallass_interpreter(monkeypatch):
-    from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
     from jax.experimental.pallas import mosaic_gpu
 
     def play():
@@ -85,7 +84,9 @@ def test_the_kernel_itself_in_pallass_interpreter(monkeypatch):
 
     expected = play()
     take_path(monkeypatch, "fused")
-    monkeypatch.setattr(mosaic_gpu, "kernel", functools.partial(mosaic_gpu.kernel, interpret=InterpretGPUParams()))
+    monkeypatch.setattr(
+        mosaic_gpu, "kernel", functools.partial(mosaic_gpu.kernel, interpret=mosaic_gpu.InterpretGPUParams())
+    )
     assert_matches(play(), expected)
 
 

@@ -114,3 +114,11 @@ def test_reverse_memory_grows_no_faster_than_the_root_of_the_rounds(argument):
 
     assert megabytes(10_000) < 80
     assert megabytes(1_000_000) <= 10 * megabytes(10_000)
+
+
+@pytest.mark.slow
+def test_a_failed_solve_has_no_value_and_no_derivative():
+    def payoff(rate):
+        return jl.flow(jl.games.chicken(), jl.Hedge(rate), 50.0, max_steps=2).payoff[0]
+
+    assert np.isnan(jax.jit(jax.value_and_grad(payoff))(1.0)).all()

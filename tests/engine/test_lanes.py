@@ -34,7 +34,12 @@ FUSED = {
     "shapes": lambda x, m, i: (m.reshape(2, 6), m.T, m[1:, ::2], jnp.stack([x, -x], 1), jnp.pad(x, 1), x[::-1]),
     "joins": lambda x, m, i: (jnp.concatenate([x, jnp.ones(2)]), *jnp.unstack(m, axis=1), *jnp.split(m, 2), x.cumsum()),
     "reading": lambda x, m, i: (x[i], m[:, i], m[i, i], (m > 0)[i], jnp.take(x, i), lax.dynamic_slice(x, (i,), (2,))),
-    "writing": lambda x, m, i: (x.at[i].add(2.0), m.at[:, i].set(m[:, 0]), m.at[i, 1].set(9.0, mode="clip")),
+    "writing": lambda x, m, i: (
+        lax.dynamic_update_index_in_dim(m, x, i, 0),
+        x.at[i].add(2.0),
+        m.at[:, i].set(m[:, 0]),
+        m.at[i, 1].set(9.0, mode="clip"),
+    ),
     "custom derivatives": lambda x, m, i: (jax.nn.relu(x), straight_through(m), jnp.logaddexp(x, 0)),
     "branches": lambda x, m, i: (
         lax.switch(i, [jnp.sum, jnp.max, jnp.min], x),

@@ -89,7 +89,9 @@ def test_pandas_keeps_labels_and_aligns_by_them():
     days = pd.date_range("2024-01-01", periods=30)
     forecasts, targets = pd.DataFrame(FORECASTS[0], days, list("abc")), pd.Series(TARGETS[0], days)
     result = jl.aggregate(forecasts, targets[::-1])
-    np.testing.assert_array_equal(result.predictions, jl.aggregate(FORECASTS[0], TARGETS[0]).predictions)
+    np.testing.assert_allclose(
+        result.predictions, plain(FORECASTS[0], TARGETS[0], lambda p, y: 2 * (p - y)), rtol=1e-12
+    )
     assert result.weights.index.equals(days) and result.next_weights.idxmax() == "a" and "3 forecasters" in repr(result)
     later = jl.aggregate(forecasts[15:][list("cab")], targets[15:], resume=jl.aggregate(forecasts[:15], targets[:15]))
     pd.testing.assert_frame_equal(later.weights, result.weights[15:])

@@ -46,7 +46,7 @@ def held(numbers: Sequence[Any], shape: Sequence[int]) -> np.ndarray:
 
 
 def as_vector(number: Any, width: int) -> Any:
-    return lax.full((width,), number) if isinstance(number, np.generic) else number
+    return lax.full((width,), np.asarray(number)) if isinstance(number, np.generic) else number
 
 
 def evaluate(graph: Graph, inputs: Sequence[np.ndarray | None], width: int) -> list[np.ndarray]:
@@ -55,7 +55,8 @@ def evaluate(graph: Graph, inputs: Sequence[np.ndarray | None], width: int) -> l
     values.update((var, _known(array)) for var, array in graph.constants)
 
     def read(var: Any) -> np.ndarray:
-        return _known(np.asarray(var.val, var.aval.dtype)) if isinstance(var, Literal) else values[var]
+        aval = var.aval
+        return _known(np.asarray(var.val, aval.dtype)) if isinstance(var, Literal) else values[var]
 
     for equation in graph.equations:
         values.update(
