@@ -15,7 +15,7 @@ define on_gpu
 	fi; JAX_PLATFORMS=cuda,cpu PYTHONPATH=. $(2) $$python $(3)
 endef
 
-.PHONY: demo test test-slow test-gpu check format experiments bench bench-cpu bench-gpu peers clean
+.PHONY: demo test test-slow test-install test-gpu check format docs experiments bench bench-cpu bench-gpu survey peers clean
 
 demo: $(VENV)/.with-core
 	$(BIN)/python examples/demo.py
@@ -25,6 +25,12 @@ test: $(VENV)/.with-test
 
 test-slow: $(VENV)/.with-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal -m slow $(ARGS)
+
+test-install:
+	PYTHON=$(PYTHON) tests/install.sh
+
+docs: $(VENV)/.with-core
+	$(BIN)/python docs/make_api.py
 
 # The engine's and the learners' tests, on a GPU. The workers share its memory.
 test-gpu:
@@ -53,10 +59,14 @@ bench-cpu: $(VENV)/.with-bench
 	-@$(MAKE) --no-print-directory peers
 	JAX_PLATFORMS=cpu $(BIN)/python experiments/benchmarks/run.py $(ARGS)
 
+survey: $(VENV)/.with-core
+	$(BIN)/python experiments/benchmarks/survey.py $(ARGS)
+	$(BIN)/python experiments/benchmarks/features.py $(ARGS)
+
 peers: $(VENV)/.with-peers
 
 clean:
-	rm -rf $(VENV) out
+	rm -rf $(VENV) .venv-newest out
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxlearn needs Python 3.11 or later")'

@@ -7,10 +7,12 @@ import os
 from pathlib import Path
 
 import jax
+import matplotlib
 import pytest
 
 import jaxlearn as jl
 
+matplotlib.use("agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)
 # Batches would otherwise spread over all four, where a user's machine has one.

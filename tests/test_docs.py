@@ -47,3 +47,20 @@ def test_learned_source_weights_help_the_worst_group():
 def test_a_network_trained_through_play_beats_the_best_rate():
     hedge, network = runpy.run_path(str(ROOT / "examples" / "learned_learner.py"))["main"]()
     assert network > hedge + 0.02
+
+
+def test_the_api_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
+    assert page == (ROOT / "docs" / "api.md").read_text("utf-8"), "run make docs"
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    for name, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    ):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings], anchor

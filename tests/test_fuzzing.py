@@ -83,7 +83,7 @@ def test_damaged_text(text, edits):
         "(" * 10**6,
         "x,y\n" + '"1' + " " * 10**5 + '2 3",' + "1" * 10**5,
     ],
-    ids=range(7),
+    ids=lambda text: repr(text[:4]),
 )
 def test_a_hostile_table_does_not_hang(tmp_path, text):
     (path := tmp_path / "hostile.csv").write_text(text)

@@ -136,7 +136,6 @@ def test_an_environment_in_sampled_play(name, order, float64):
         *((jl.play, option) for option in [{"key": KEY}, {"order": "alternating"}, {"start": [[0.9, 0.1], None]}]),
         *((jl.flow, option) for option in [{"key": KEY}, {"step": 2.5}, {"rtol": 0.1, "atol": 0.1}]),
     ],
-    ids=str,
 )
 def test_an_option_of_a_verb_has_an_effect(verb, option):
     plain, other = (verb(jl.games.chicken(), jl.Hedge(0.5), 5, **own).average[1] for own in ({}, option))

@@ -27,9 +27,9 @@ def literal(text: str, what: str) -> Any:
 
 def signature(name: str, maker: Callable[..., Any]) -> str:
     """Returns how to call `maker`, such as `Hedge(rate, prior=None)`."""
-    parameters = inspect.signature(maker).parameters.values()
-    spelled = (p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in parameters)
-    return f"{name}({', '.join(spelled)})"
+    accepted = inspect.signature(maker)
+    bare = [own.replace(annotation=own.empty) for own in accepted.parameters.values() if not own.name.startswith("_")]
+    return f"{name}{accepted.replace(parameters=bare, return_annotation=accepted.empty)}"
 
 
 def _parse(text: str, what: str) -> ast.expr:
