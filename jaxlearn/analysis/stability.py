@@ -21,9 +21,15 @@ from jaxlearn.engine.job import Job
 from jaxlearn.engine.mapping import call_each
 from jaxlearn.engine.packing import Batch
 from jaxlearn.engine.verbs import prepare
+from jaxlearn.learners.delayed import Delayed
 from jaxlearn.measures.equilibrium import require_fixed_game
 
 _AT_REST = 1e-3
+_FAULTS = (
+    "play does not rest at these strategies",
+    "the rule has a kink or a jump at these strategies, so it has no linearization",
+    "the rule changes with time, so it has no fixed linearization",
+)
 
 
 class Stability(NamedTuple):
@@ -65,8 +71,8 @@ def local_stability(
         **options: Those of the verb, such as `order`.
 
     Raises:
-        ValueError: Play moves from `at`, or the rule changes with time, as a plain average does. A traced call gives
-            NaN.
+        ValueError: Play moves from `at`, the rule has a kink or a jump there, or it changes with time, as a plain
+            average does. A traced call gives NaN.
     """
     require(environment, Environment, "environment", "a jl.Game or another environment")
     require_fixed_game(environment, "local_stability")
@@ -76,15 +82,11 @@ def local_stability(
     wide = float_dtype() == np.float64 or not is_traced((environment, learners, at, jax.lax.neg(0.0)))
     with jax.enable_x64(wide):
         job = prepare(environment, learners, *((None, 1.0) if continuous else (1, None)), start=at, **options).job
-        result, moving, changing = call_each(Batch.of(_Linearize(job)))
+        result, faults = call_each(Batch.of(_Linearize(job)))
     if is_traced(result):
         return result
-    moving, changing = np.asarray(moving), np.asarray(changing)
-    for flags, fault in (
-        (moving, "play does not rest at these strategies"),
-        (changing, "the rule changes with time, so it has no fixed linearization"),
-    ):
-        if np.any(flags):
+    for flags, fault in zip(map(np.asarray, faults), _FAULTS, strict=True):
+        if flags.any():
             raise ValueError(fault + f", first at index {np.argwhere(flags)[0].tolist()}" * bool(flags.ndim))
     eigenvalues, growth, stable = map(np.asarray, result)
     return Stability(*map(jnp.asarray, (eigenvalues[..., : (~np.isnan(eigenvalues)).sum(-1).max()], growth, stable)))
@@ -93,55 +95,69 @@ def local_stability(
 class _Linearize(eqx.Module):
     job: Job
 
-    def __call__(self) -> tuple[Stability, Array, Array]:
-        job, first, continuous = self.job, self.job.begin(), isinstance(self.job, Intervals)
+    def __call__(self) -> tuple[Stability, tuple[Array, ...]]:
+        job, continuous = self.job, isinstance(self.job, Intervals)
+        # A delayed learner follows its rule only once its first feedback has come.
+        waited = 0 if continuous else _longest_delay(job.learners)
+        first = _rounds(job, job.begin(), 0, waited)[0] if waited else job.begin()
         state, unravel = ravel_pytree(movable(job, first))
         shown = sum(math.prod(shape[:-1]) * max(shape[-1] - 1, 1) for shape in job.environment.shapes)
         # A state that is larger than its strategies takes several looks to tell apart.
         looks = 2 if continuous else math.ceil(len(state) / shown) + 1
 
-        def observe(change: Array) -> tuple[Array, Array]:
+        @jax.jit
+        def observe(change: Array) -> Array:
             carry = move(first, unravel(change))
-            seen = _rates(job, carry, looks + 1) if continuous else _rounds(job, carry, looks + 1)
-            return seen, seen
+            return _rates(job, carry, looks + 1) if continuous else _rounds(job, carry, waited, looks + 1)[1]
 
-        slopes, seen = jax.jacfwd(observe, has_aux=True)(jnp.zeros_like(state))
-        now, later = (part.reshape(-1, len(state)) for part in (slopes[:-1], slopes[1:]))
-        matrix, real, unexplained = _reduced(now, later)
-        values = jnp.linalg.eigvals(matrix)
-        rates = values.real if continuous else jnp.log(jnp.maximum(jnp.abs(values), 1e-30))
-        # The modes that are not real are the ones at exactly 0.
-        ranks = jnp.argsort(jnp.argsort(-jax.lax.stop_gradient(jnp.abs(values))))
-        rates = jnp.where(ranks < real, rates, -jnp.inf)
-        order = jnp.argsort(-jax.lax.stop_gradient(rates))
-        values, growth = jnp.where(ranks < real, values, jnp.nan)[order], rates[order[0]]
+        seen, slopes = observe(0 * state), jax.jacfwd(observe)(jnp.zeros_like(state))
+        matrix, modes, changing = _reduced(*(part.reshape(-1, len(state)) for part in (slopes[:-1], slopes[1:])))
+        values, growth = _spectrum(matrix, modes, continuous)
 
-        motion = jnp.abs(seen[1] if continuous else seen[1:] - seen[:1]).max()
         speed = jax.lax.stop_gradient(jnp.nanmax(jnp.abs(values - (not continuous)), initial=0))
         rounding = 30 * jnp.finfo(state.dtype).eps * (speed + (not continuous))
-        moving = (
-            motion
-            > _AT_REST * speed * (1 if continuous else jnp.exp(jnp.clip(looks * growth, 0, 5)) * looks) + rounding
-        )
-        sound = ~moving & ~unexplained
-        return (
-            Stability(
-                jnp.where(sound, values, jnp.nan), jnp.where(sound, growth, jnp.nan), sound & (growth < -rounding)
-            ),
-            moving,
-            unexplained,
-        )
+        # Over several rounds, even a start that is all but at rest drifts, and faster if it is unstable.
+        allowed = _AT_REST * speed * (1 if continuous else looks * jnp.exp(jnp.clip(looks * growth, 0, 5)))
+        moving = jnp.abs(seen[1] if continuous else seen[1:] - seen[:1]).max() > allowed + rounding
+        faults = moving, _has_kink(observe, state, seen, slopes), changing
+        sound = ~jnp.stack(faults).any()
+        values, growth = jnp.where(sound, values, jnp.nan), jnp.where(sound, growth, jnp.nan)
+        return Stability(values, growth, growth < -rounding), faults
+
+
+def _spectrum(matrix: Array, modes: Array, continuous: bool) -> tuple[Array, Array]:
+    """The eigenvalues of the modes that show, fastest growing first, and that growth. The others are exactly 0."""
+    values = jnp.linalg.eigvals(matrix)
+    shows = jnp.argsort(jnp.argsort(-jax.lax.stop_gradient(jnp.abs(values)))) < modes
+    rates = jnp.where(shows, values.real if continuous else jnp.log(jnp.maximum(jnp.abs(values), 1e-30)), -jnp.inf)
+    order = jnp.argsort(-jax.lax.stop_gradient(rates))
+    return jnp.where(shows, values, jnp.nan)[order], rates[order[0]]
+
+
+def _has_kink(observe: Callable[[Array], Array], state: Array, seen: Array, slopes: Array) -> Array:
+    """Whether a small real nudge, either way, does other than the slopes predict."""
+    small, steepest = jnp.finfo(state.dtype).eps ** 0.4, jnp.abs(slopes).max((0, 1))
+    scales = jnp.minimum(1 / steepest, jnp.abs(state).max() + (jnp.abs(state).max() == 0))
+    nudge = small * scales * jnp.sin(jnp.arange(1, len(state) + 1, dtype=state.dtype) ** 2)
+    misses = jax.lax.map(
+        lambda own: observe(own) - seen - jnp.sum(slopes * own[None, None], -1), jnp.stack([nudge, -nudge])
+    )
+    return jnp.abs(misses).max() > 0.1 * small * jnp.maximum(jnp.abs(seen).max(), 1)
+
+
+def _longest_delay(tree: Any) -> int:
+    found = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Delayed))
+    return max((own.delay + _longest_delay(own.learner) for own in found if isinstance(own, Delayed)), default=0)
 
 
 def _shown(job: Job, carry: Any) -> Array:
     return ravel_pytree(job.strategies(carry.states))[0]
 
 
-def _rounds(job: Job, carry: Any, count: int) -> Array:
-    """The strategies of the first `count` rounds."""
-    return jax.lax.scan(
-        lambda now, step: (job.step(now, step), _shown(job, now)), carry, jnp.arange(count, dtype=jnp.int32)
-    )[1]
+def _rounds(job: Job, carry: Any, played: int, count: int) -> tuple[Any, Array]:
+    """The carry after `count` more rounds, and their strategies."""
+    steps = played + jnp.arange(count, dtype=jnp.int32)
+    return jax.lax.scan(lambda now, step: (job.step(now, step), _shown(job, now)), carry, steps)
 
 
 def _rates(job: Any, carry: Any, count: int) -> Array:

@@ -39,14 +39,22 @@ class Domain(NamedTuple):
         return inside & (values % 1 == 0) if self.integer else inside
 
 
+def _is_positive(total: np.ndarray) -> np.ndarray:
+    return total > 0
+
+
+def _is_one(total: np.ndarray) -> np.ndarray:
+    return abs(total - 1) < 1e-3
+
+
 DOMAINS = {
     "real": Domain("finite"),
     "scores": Domain("finite", relative=True),
     "positive": Domain("positive", (0, np.inf)),
     "nonnegative": Domain("at least 0", (0, np.inf), (True, False)),
     "unit": Domain("between 0 and 1", (0, 1), (True, True)),
-    "weights": Domain("at least 0 with a positive sum", (0, np.inf), (True, False), lambda total: total > 0),
-    "simplex": Domain("at least 0 and sum to 1", (0, np.inf), (True, False), lambda total: abs(total - 1) < 1e-3),
+    "weights": Domain("at least 0 with a positive sum", (0, np.inf), (True, False), _is_positive),
+    "simplex": Domain("at least 0 and sum to 1", (0, np.inf), (True, False), _is_one),
     "index": Domain("a whole number, at least 0", (0, LARGEST_COUNT), (True, True), integer=True),
     "count": Domain(f"a whole number from 1 to {LARGEST_COUNT:,}", (1, LARGEST_COUNT), (True, True), integer=True),
 }

@@ -1,5 +1,6 @@
 """Checks the arguments of `play` and gathers them into a job."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxlearn.core.draws import as_key_data
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner, Setting
 from jaxlearn.core.measure import Measure
+from jaxlearn.core.memory import check_fits
 from jaxlearn.core.values import (
     LARGEST_COUNT,
     as_array,
@@ -152,7 +154,9 @@ def as_profile(given: Any, environment: Environment, name: str) -> tuple[Array |
             raise ValueError(
                 f"{name}[{player}] must have shape (*batch, {members} or 1, {actions[player]}), got {strategy.shape}"
             )
-        return jnp.broadcast_to(strategy, (*strategy.shape[:-2], members, actions[player]))
+        shape = (*strategy.shape[:-2], members, actions[player])
+        check_fits(math.prod(shape) * strategy.itemsize, f"{name} for {members:,} players", "ask for fewer")
+        return jnp.broadcast_to(strategy, shape)
 
     return tuple(None if own is None else convert(player) for player, own in enumerate(given))
 

@@ -77,11 +77,7 @@ def sweep(
         # An axis that changes nothing has a length of 1 in the run.
         unchanged = {name: np.zeros(size, int) for name, size in grid.sizes.items() if dataset.sizes[name] != size}
         dataset = dataset.isel(unchanged).assign_coords(grid.coordinates)
-        length = (
-            {"rounds": int(np.max(np.asarray(statistics.round), initial=0)) if rounds is None else int(rounds)}
-            if duration is None
-            else {"duration": float(duration)}
-        )
+        length = {"rounds": int(call.plan(0).end)} if duration is None else {"duration": float(duration)}
         dataset.attrs = _provenance(grid, over, listed, options) | length
         if write is not None:
             write(dataset)

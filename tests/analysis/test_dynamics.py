@@ -138,6 +138,20 @@ def test_stability_of_beliefs_its_slope_and_what_is_refused(float64):
         )
 
 
+@pytest.mark.slow
+def test_a_delay_destabilizes_and_a_tie_has_no_linearization():
+    # With x the lead of the hawks, x(t + 1) = x(t) - rate · x(t - 2) / 2.
+    rates, hawk_dove = np.array([0.6, 1.4]), jl.Population([[-1, 2], [0, 1]])
+    found = jl.analysis.local_stability(hawk_dove, jl.Delayed(jl.Hedge(rates), 2), UNIFORM[:1])
+    np.testing.assert_allclose(
+        found.growth, [np.log(abs(np.roots([1, -1, 0, own / 2])).max()) for own in rates], atol=1e-6
+    )
+    assert found.stable.tolist() == [True, False]
+    for learner in (jl.RegretMatching(), jl.FictitiousPlay(jl.beliefs.Recursive(0.1), jl.responses.Best("uniform"))):
+        with pytest.raises(ValueError, match="a kink or a jump"):
+            jl.analysis.local_stability(jl.games.matching_pennies(), learner, UNIFORM)
+
+
 def test_lyapunov_exponents_of_the_map_for_two_routes(float64):
     rates, expected = np.array([2.0, 8.0, 11.0, 16.0]), []
     for rate in rates:

@@ -1,5 +1,7 @@
 """`fit` against logistic regression, plain loops, SciPy and published estimates."""
 
+import pickle
+
 import jax
 import numpy as np
 import pytest
@@ -198,6 +200,7 @@ def test_a_prior_is_the_frequency_of_first_choices():
     shares = np.array([0, 0.1, 0.3, 0.6])
     np.testing.assert_allclose(fit.learner.prior, shares, atol=1e-5)
     np.testing.assert_allclose(fit.standard_errors["prior"][1:], np.sqrt(shares * (1 - shares) / 99)[1:], rtol=1e-3)
+    assert repr(pickle.loads(pickle.dumps(fit))) == repr(fit)
     assert fit.parameters == 3 and fit.on_edge["prior"].tolist() == [True, False, False, False]
 
 
