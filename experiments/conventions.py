@@ -7,11 +7,9 @@ from _report import Report
 import jaxlearn as jl
 
 report = Report("Adaptive play selects the risk-dominant convention", panels=3)
-game, learner, stag = (
-    jl.games.stag_hunt(),
-    jl.AdaptivePlay(jl.beliefs.Window(12), sample=5, mutation=0.05),
-    [[1, 0]] * 2,
-)
+game = jl.games.stag_hunt()
+learner = jl.AdaptivePlay(jl.beliefs.Window(12), sample=5, mutation=0.05)
+stag = [[1, 0]] * 2
 
 jl.plot.basins(game, jl.Hedge(0.1), rounds=2000, ax=report.axes[0]).set_title("Hedge, without errors")
 jl.plot.vector_field(game, jl.Hedge(0.1), grid=10, ax=report.axes[0])

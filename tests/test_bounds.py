@@ -28,10 +28,8 @@ def test_theorem_2_holds_at_every_round(kind):
     scale, zeta, recency = (10 ** generator.uniform(*span, CASES) for span in [(-3, 3), (-2, 0), (-2.5, 0)])
     utility = scale[:, None, None] * generator.choice([-1, 1, -0.3, 0.5], (CASES, 3, 4))
     prior, temperature = generator.dirichlet(np.full(4, 0.3), CASES), zeta * scale / np.log(3)
-    learner, measures = (
-        jl.FictitiousPlay(Recursive(recency, prior), Logit(temperature)),
-        {"c": jl.measures.WeightedRegret(recency)},
-    )
+    learner = jl.FictitiousPlay(Recursive(recency, prior), Logit(temperature))
+    measures = {"c": jl.measures.WeightedRegret(recency)}
     history = jl.play(environments(utility, generator)[kind], learner, ROUNDS, measures=measures, record=1).history
     rounds = history.round[:, None]
     tight = jl.bounds.recency_regret(rounds, utility, temperature, recency, prior)
@@ -55,6 +53,7 @@ def test_the_constants():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["fixed", "adaptive"])
 def test_the_memory_bound_holds_in_expectation(kind):
     generator, shape = np.random.default_rng(1), (40, 1)
@@ -102,10 +101,8 @@ BOUNDS = {
 
 @pytest.mark.parametrize("name", BOUNDS)
 def test_sorins_bounds_hold_at_every_round(name):
-    (learner, bound), measure = (
-        BOUNDS[name],
-        jl.measures.InternalRegret() if name == "internal" else jl.measures.Regret(),
-    )
+    (learner, bound) = BOUNDS[name]
+    measure = jl.measures.InternalRegret() if name == "internal" else jl.measures.Regret()
     history = jl.play(hostile(4), learner, 1000, record=1, measures={"regret": measure}).history
     assert 0.3 < (np.asarray(history.measures["regret"][0]) / np.asarray(bound(history.round))).max() <= 1.00001
 
@@ -132,6 +129,7 @@ def test_the_bandit_bounds():
     assert 0.3 < (estimated / jl.bounds.bandit_estimated_regret(rounds, 3, exploration, rate)).max() <= 1
 
 
+@pytest.mark.slow
 def test_the_flows_bounds_are_sharp():
     game = jl.Game([1.0, 0, 0])
     reached = [
@@ -141,6 +139,7 @@ def test_the_flows_bounds_are_sharp():
     np.testing.assert_allclose([reached, bounds], [[np.log(3) / 100, 0.73205081 / 50]] * 2, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_sandwich():
     rows = np.random.default_rng(0).uniform(size=(300, 20, 3)) ** np.array([[[1, 3, 9]]])
     for duration in (0.01, 3.0, 100.0):

@@ -58,11 +58,13 @@ class BatchDependent(Cautious):
         return jax.nn.softmax(sharpen(state))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Cautious, Reinforcer, Jittery])
 def test_sound_rules_pass(kind):
     jl.check_learner(kind(0.5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "message"),
     [

@@ -12,6 +12,8 @@ import jaxlearn as jl
 from jaxlearn.cli import catalog
 from jaxlearn.pipelines.files import read_series
 
+pytestmark = pytest.mark.slow
+
 PIECES = [*"\",;\t\n\r ()[]{}|\\/=-+.'0129eé\0", "", "9" * 400, "1e999", "nan", "NA", "True", "None", "lambda", "**"]
 EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 6), st.sampled_from(PIECES)), min_size=1, max_size=4)
 LAB = {"round": "t", "action": "a", "game": jl.games.chicken(), "group": "g"}
@@ -72,6 +74,7 @@ def test_damaged_text(text, edits):
         SPELLINGS[text](damaged(text, edits))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

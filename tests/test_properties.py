@@ -1,6 +1,7 @@
 """What must hold of every learner, in every environment and under both verbs, on seeded random cases."""
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -100,7 +101,7 @@ def test_a_learner_in_rounds(name, float64):
 
 @pytest.mark.parametrize("name", FLOWING)
 def test_a_learner_in_continuous_time(name, float64):
-    check_properties(name, jl.flow, 2e-6)
+    check_properties(name, functools.partial(jl.flow, rtol=1e-10, atol=1e-11), 2e-6)
 
 
 RING = [(i, (i + 1) % 5) for i in range(5)]

@@ -142,7 +142,7 @@ class _Tangent(eqx.Module):
 
     @property
     def _skipped(self) -> Array:
-        return jnp.floor(self.burn_in * (self.steps - 1).astype(self.burn_in.dtype)).astype(jnp.int32)
+        return jnp.minimum((self.burn_in * self.steps.astype(self.burn_in.dtype)).astype(jnp.int32), self.steps - 1)
 
 
 def _size(tangent: Any) -> Array:

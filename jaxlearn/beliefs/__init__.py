@@ -1,32 +1,5 @@
-"""Ways to track outcomes, for `jl.FictitiousPlay` and `jl.StickyPlay`."""
+"""Ways to track outcomes, for `jl.FictitiousPlay` and `jl.StickyPlay`. `__init__.pyi` lists them."""
 
-from jaxlearn.beliefs.conversions import (
-    discard_from_recency,
-    growth_from_recency,
-    recency_from_growth,
-    recency_from_memory,
-    recency_from_retention,
-    retention_from_recency,
-)
-from jaxlearn.beliefs.discounting import BaseRateNeglect, Empirical, Recursive, WeightedSample
-from jaxlearn.beliefs.limited_memory import LimitedMemory
-from jaxlearn.beliefs.process import Beliefs
-from jaxlearn.beliefs.tracking import track
-from jaxlearn.beliefs.window import Window
+import lazy_loader
 
-__all__ = [
-    "BaseRateNeglect",
-    "Beliefs",
-    "Empirical",
-    "LimitedMemory",
-    "Recursive",
-    "WeightedSample",
-    "Window",
-    "discard_from_recency",
-    "growth_from_recency",
-    "recency_from_growth",
-    "recency_from_memory",
-    "recency_from_retention",
-    "retention_from_recency",
-    "track",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

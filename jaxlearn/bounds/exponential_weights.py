@@ -83,11 +83,9 @@ def regret_matching_regret(rounds: Any, actions: Any, power: Any = 2.0) -> Array
 @broadcasting
 def smooth_fictitious_play_regret(rounds: Any, actions: Any, temperature: Any) -> Array:
     """For `SmoothFictitiousPlay(temperature)`. It tends to `temperature · log K`, not to 0."""
-    n, actions, temperature = (
-        _count(rounds, "rounds"),
-        _count(actions, "actions"),
-        _positive(temperature, "temperature"),
-    )
+    n = _count(rounds, "rounds")
+    actions = _count(actions, "actions")
+    temperature = _positive(temperature, "temperature")
     harmonic = jnp.where(n > 1, jax.lax.digamma(n) + jnp.euler_gamma, 0)
     return (temperature * (n - 1) * jnp.log(actions) + 1 - 1 / actions + harmonic / (8 * temperature)) / n
 

@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxlearn.core.graph import Graph, Value
 from jaxlearn.core.measure import SETTLE_EVERY
 from jaxlearn.engine.lanes import Lanes
-from jaxlearn.engine.program import Program
+from jaxlearn.engine.program import Program, count_bytes
 
 _LONG_INPUT = 256
 # Up to this many, the segments' carries take less memory than replaying one segment does.
@@ -66,7 +66,7 @@ def play_differentiably(
         carry = _replayed(play_group, carry, read(done) if rows is None else rows, None if exact else stop)
         return carry, lanes.stage(program.report, values, carry, stop)
 
-    dones, most = jnp.pad(stops[:-1], (1, 0)), max((var.aval.size for var in reading.reads), default=0)
+    dones, most = jnp.pad(stops[:-1], (1, 0)), count_bytes(reading.reads) // 4
     # Where the stops are regular, all their rows take no more room than the input itself.
     rows = jax.vmap(read)(dones) if len(stops) * math.prod(shape) <= 2 * most else None
     return lax.scan(play_until, carry, (dones, stops, rows))

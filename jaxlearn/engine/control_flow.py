@@ -53,7 +53,7 @@ def _while(lanes: "Lanes", equation: Any, inputs: Sequence[Value]) -> list[Array
         after = lanes.arrays(lanes.call(params["body_jaxpr"], [*inputs[middle:end], *lanes.values(carry)]))
         # Runs that have finished wait for the slowest.
         carry = list(map(functools.partial(_select, running), carry, after))
-        return with_test(lanes.substitutes.get("optimization_barrier", lambda *arrays: list(arrays))(*carry))
+        return with_test(lanes.stored(carry))
 
     loop = functools.partial(_bounded_while, lanes.loop_bound) if lanes.loop_bound else lax.while_loop
     return loop(lambda state: _any(lanes, state[0]), step, with_test(lanes.arrays(inputs[end:])))[1]

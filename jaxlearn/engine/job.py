@@ -99,10 +99,8 @@ class Job(eqx.Module):
         rounds = self.clock(steps)
         average, payoff, regret = (m.result(tally, rounds) for m, tally in zip(_STANDARD, carry.tallies, strict=False))
         strategy = self.strategies(carry.states)
-        ending, pairs = (
-            Ending(rounds, strategy, average, self.environment),
-            zip(self._all_measures, carry.tallies, strict=True),
-        )
+        ending = Ending(rounds, strategy, average, self.environment)
+        pairs = zip(self._all_measures, carry.tallies, strict=True)
         others = [jax.tree.map(jnp.asarray, m.conclude(tally, ending)) for m, tally in list(pairs)[len(_STANDARD) :]]
         healthy = [self._finished(carry), *map(_is_distribution, strategy)]
         healthy += [_is_distribution(p) | (rounds == 0) for p in average]

@@ -23,6 +23,7 @@ _EMITTABLE = ELEMENTWISE | frozenset(
     gather iota jit pad random_bits random_fold_in random_split random_seed random_unwrap random_wrap reduce reduce_and
     reduce_or reshape rev scan slice split squeeze stack tile transpose unstack while""".split()  # noqa: SIM905
 )
+_LONG_ARRAY = 4096
 
 
 def as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -79,6 +80,17 @@ def _reduce(combine: Callable[..., Array], identity: float, array: Array, *, axe
     return lax.reduce(array, np.array(identity, array.dtype), combine, axes)
 
 
+def _dot_general(left: Array, right: Array, **params: Any) -> Array:
+    """A CPU's products are at full precision anyway, and from jax 0.12 asking for it makes them ten times slower."""
+    return lax.dot_general_p.bind(left, right, **params | {"precision": None})
+
+
+def _dynamic_slice(array: Array, *starts: Array, slice_sizes: Sequence[int]) -> Array:
+    """From jax 0.12, each loop that reads a long array is slow to start, so a row is read once and stored."""
+    row = lax.dynamic_slice(array, starts, slice_sizes, allow_negative_indices=False)
+    return _store(row)[0] if array.size >= _LONG_ARRAY else row
+
+
 def _store(*arrays: Array) -> list[Array]:
     """Computes `arrays` once, and those of one shape in one loop.
 
@@ -104,8 +116,11 @@ _REDUCTIONS = {
     "reduce_min": functools.partial(_reduce, lambda a, b: lax.select((a < b) | (a != a), a, b), np.inf),
 }
 
+DIFFERENTIABLE_SUBSTITUTES: dict[str, Callable[..., Any]] = {"dot_general": _dot_general}
 SUBSTITUTES: dict[str, Callable[..., Any]] = {
+    **DIFFERENTIABLE_SUBSTITUTES,
     **_REDUCTIONS,
+    "dynamic_slice": _dynamic_slice,
     "optimization_barrier": _store,
     # JAX compiles its hash for the CPU as a loop through memory.
     "threefry2x32": lambda *words: _store(*unrolled_threefry(*words)),

@@ -71,6 +71,10 @@ class Lanes(NamedTuple):
         """Evaluates one of a program's stages on a carry."""
         return self.arrays(self.evaluate(graph, [*inputs, *self.values(carry), Value(count, False), *more]))
 
+    def stored(self, arrays: list[Array]) -> list[Array]:
+        """Has `arrays` computed once, where there is a way to ask for that."""
+        return self.substitutes.get("optimization_barrier", lambda *own: list(own))(*arrays)
+
     def values(self, arrays: Sequence[Array]) -> list[Value]:
         """Marks `arrays` as having lanes. With a width of 1, nothing has an axis of lanes."""
         return [Value(array, self.width > 1) for array in arrays]
@@ -117,6 +121,8 @@ class Lanes(NamedTuple):
             result = bind(*map(self._spread, inputs))
         elif name == "broadcast_in_dim":
             result = self._broadcast(inputs[0], params["shape"], params["broadcast_dimensions"])
+        elif name == "dynamic_slice" and len(arrays) > 1 and not any(flags[1:]):
+            result = bind(*arrays, jnp.zeros_like(arrays[1]), slice_sizes=(*params["slice_sizes"], self.width))
         elif name == "dynamic_update_slice" and not any(flags[2:]):
             # `vmap` would make this a scatter.
             result = bind(*map(self._spread, inputs[:2]), *arrays[2:], jnp.zeros_like(arrays[2]))

@@ -83,10 +83,8 @@ class Placement(NamedTuple):
         """An input's part for `length` places of the axis, padded with its last until the devices divide it."""
         if (axis := self.axis_in(array, rank)) is None:
             return array
-        wanted, part = (
-            self.share(length)[self.axis] * self.path.devices,
-            jax.lax.slice_in_dim(array, first, min(first + length, self.length), axis=axis),
-        )
+        wanted = self.share(length)[self.axis] * self.path.devices
+        part = jax.lax.slice_in_dim(array, first, min(first + length, self.length), axis=axis)
         padding = [(0, (wanted - part.shape[axis]) * (own == axis)) for own in range(array.ndim)]
         return part if wanted == part.shape[axis] else jnp.pad(part, padding, "edge")
 

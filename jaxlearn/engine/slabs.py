@@ -51,7 +51,7 @@ def advance(
     threaded = layout.runs == 1 and program.largest >= _HUGE
     lanes = Lanes(
         layout.width,
-        kernel.SUBSTITUTES if tuned else {},
+        kernel.SUBSTITUTES if tuned else kernel.DIFFERENTIABLE_SUBSTITUTES if layout.path == "cpu" else {},
         longest is not None,
         None if longest is None else program.traits.loop_bound,
     )
@@ -97,10 +97,30 @@ def _play(
             carry = fusion.play_rounds(program, values, carry, done, stop)
         else:
             carry = in_segments(done, stop, segment, carry)
-        return (carry, stop), lanes.stage(program.report, values, carry, stop)
+        report = lanes.stage(program.report, values, carry, stop)
+        # Each write into a long history has a fixed cost, which for one small run is most of a round.
+        return (carry, stop), _joined(report) if joins else report
 
+    shapes = [var.aval for var in program.report.outputs]
+    joins = layout.width == 1 and len(stops) > 1
     (carry, _), reports = lax.scan(play_until, (carry, start), stops)
-    return carry, reports
+    return carry, _parted(reports, shapes) if joins else reports
+
+
+def _joined(arrays: Sequence[Array]) -> Any:
+    """One vector for each dtype."""
+    names = dict.fromkeys(own.dtype.name for own in arrays)
+    return {name: jnp.concatenate([own.ravel() for own in arrays if own.dtype.name == name]) for name in names}
+
+
+def _parted(joined: Any, shapes: Sequence[Any]) -> list[Array]:
+    """Undoes `_joined`, on a second axis."""
+    arrays, used = [], dict.fromkeys(joined, 0)
+    for own in shapes:
+        rows, first = joined[own.dtype.name], used[own.dtype.name]
+        arrays.append(rows[:, first : first + own.size].reshape(len(rows), *own.shape))
+        used[own.dtype.name] += own.size
+    return arrays
 
 
 def _repeat(count: Array, body: Body, carry: list[Array], unroll: int) -> list[Array]:

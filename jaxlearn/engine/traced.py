@@ -46,10 +46,8 @@ def _run(program: Program, placement: Placement, longest: int, inputs: list[Arra
     if placement.mesh is None:
         arrays = play(stops, *inputs, shape=placement.shape)
     else:
-        pairs, own = (
-            list(zip(inputs, program.ranks, strict=True)),
-            functools.partial(play, shape=placement.share(placement.length)),
-        )
+        pairs = list(zip(inputs, program.ranks, strict=True))
+        own = functools.partial(play, shape=placement.share(placement.length))
         specs = (placement.spec(None), *(placement.spec(placement.axis_in(*pair)) for pair in pairs))
         shared = jax.shard_map(
             own, mesh=placement.mesh, in_specs=specs, out_specs=placement.spec(placement.axis), check_vma=False
@@ -97,10 +95,8 @@ def _batch(arrays: Sequence[Array], axes: Sequence[int | None], **params: Any) -
 
     # The caller's axis becomes one more batch axis, and so gets lanes too.
     stops, *inputs = arrays
-    size, shape = (
-        next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None),
-        params["shape"],
-    )
+    size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
+    shape = params["shape"]
     for index, (array, axis, rank) in enumerate(zip(inputs, axes[1:], params["program"].ranks, strict=True)):
         if axis is not None:
             missing = 1 + len(shape) + rank - array.ndim

@@ -116,10 +116,8 @@ class Network(Graph):
     ) -> None:
         require(average, bool, "average", "True or False")
         self.edges, self.payoffs, self.average = _as_edges(edges), as_square(payoffs), average
-        self.players, self.weights = (
-            self._count_players(players),
-            None if weights is None else as_array(weights, "weights", "nonnegative"),
-        )
+        self.players = self._count_players(players)
+        self.weights = None if weights is None else as_array(weights, "weights", "nonnegative")
         if self.weights is not None and self.weights.shape[-1:] != self.edges.shape[-2:-1]:
             raise ValueError(
                 f"weights must have one entry for each of {self.edges.shape[-2]} edges, got shape {self.weights.shape}"

@@ -152,10 +152,8 @@ def decode(
             raise ValueError(f"two of the {what} are called {key!r}, so {column} cannot tell them apart")
     indices = np.where(rows, np.array([known.index(key) if key in known else -1 for key in keys])[codes], -1)
     if (unknown := rows & (indices < 0)).any():
-        row, listed = (
-            np.argmax(unknown),
-            ", ".join(str(index if key is None else key) for index, key in enumerate(known[:20])),
-        )
+        row = np.argmax(unknown)
+        listed = ", ".join(str(index if key is None else key) for index, key in enumerate(known[:20]))
         raise table.error(
             row, f"{column} is {str(distinct[codes[row]])!r:.40}, which is not among the {what}: {listed}"
         )

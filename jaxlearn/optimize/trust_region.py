@@ -49,10 +49,8 @@ def minimize(
         if not len(now := np.flatnonzero(running)):
             break
         if len(stale := now[ages[now] >= stale_age]):
-            curvatures[stale], ages[stale] = (
-                hessians(evaluate, points[stale], owners[stale], slopes[stale], least, most),
-                0,
-            )
+            curvatures[stale] = hessians(evaluate, points[stale], owners[stale], slopes[stale], least, most)
+            ages[stale] = 0
         point, slope, curvature = points[now], slopes[now], curvatures[now]
         held = ((point <= least) & (slope >= 0)) | ((point >= most) & (slope <= 0))
         promise = _gain(slope, curvature, _step(slope, curvature, held, np.ones(len(now))))

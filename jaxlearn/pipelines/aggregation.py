@@ -145,10 +145,8 @@ class _Combine(Fold):
             loss, slope = jax.jvp(lambda own: self.loss(own, target), (prediction,), (jnp.ones_like(prediction),))
             payoffs = slope * (prediction - forecasts)
         else:
-            loss, own = (
-                self.loss(prediction, target),
-                jax.vmap(self.loss, (0, None))(jnp.where(present, forecasts, prediction), target),
-            )
+            loss = self.loss(prediction, target)
+            own = jax.vmap(self.loss, (0, None))(jnp.where(present, forecasts, prediction), target)
             payoffs = jnp.sum(weights * own) - own
         payoffs = jnp.where(present & known, payoffs, 0)
         moved = player.update(payoffs)

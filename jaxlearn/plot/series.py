@@ -100,10 +100,8 @@ def fitted(fit: Any, choices: Any = None, *, window: int | None = None, ax: Axes
         return np.add.reduceat(np.where(scored, values, 0).sum(0), firsts) / np.add.reduceat(scored.sum(0), firsts)
 
     predicted = pooled(fit.predict(choices)[:, rounds])
-    observed, times = (
-        pooled(np.eye(predicted.shape[1])[choices.actions[:, rounds]]),
-        pooled(rounds[None, :, None] + 1.0),
-    )
+    observed = pooled(np.eye(predicted.shape[1])[choices.actions[:, rounds]])
+    times = pooled(rounds[None, :, None] + 1.0)
     handles = []
     for action in sorted(np.argsort(-observed.mean(0), kind="stable")[:_MOST_ACTIONS]):
         color = style.next_color(ax)

@@ -31,6 +31,7 @@ def test_the_nash_gap_of_a_batch_and_as_a_measure():
         jl.play(jl.Stream([[1, 0]]), jl.Hedge(1.0), measures=measures)
 
 
+@pytest.mark.slow
 def test_ochss_logit_equilibria_in_any_unit_and_their_slope(float64):
     units = np.array([1, 1e-8, 1e8])[:, None]
     row, column = jl.analysis.logit_equilibrium(
@@ -93,16 +94,15 @@ def assert_eigenvalues(ours, expected, tolerance=1e-5):
     assert abs(np.subtract.outer(np.asarray(ours), expected)).min(0).max() < tolerance
 
 
+@pytest.mark.slow
 def test_stability_of_matching_pennies_under_three_forms_of_hedge():
     pennies, rate = jl.games.matching_pennies(), 0.2
     plain = jl.analysis.local_stability(pennies, jl.Hedge(rate), UNIFORM)
     assert_eigenvalues(plain.eigenvalues, [1 + 1j * rate, 1 - 1j * rate])
     assert plain.growth == pytest.approx(np.log(1 + rate**2) / 2, abs=1e-6) and not plain.stable
 
-    optimistic, roots = (
-        jl.analysis.local_stability(pennies, jl.Hedge(rate, optimism=1), UNIFORM),
-        np.roots([1, -1 - 2j * rate, 1j * rate]),
-    )
+    optimistic = jl.analysis.local_stability(pennies, jl.Hedge(rate, optimism=1), UNIFORM)
+    roots = np.roots([1, -1 - 2j * rate, 1j * rate])
     assert_eigenvalues(optimistic.eigenvalues, [*roots, *roots.conj()], 1e-4)
     assert optimistic.stable and jl.analysis.local_stability(pennies, jl.Hedge(1e-3, optimism=1), UNIFORM).stable
 
@@ -111,6 +111,7 @@ def test_stability_of_matching_pennies_under_three_forms_of_hedge():
     assert not flowing.stable
 
 
+@pytest.mark.slow
 def test_stability_at_pure_and_mixed_points_of_a_stag_hunt():
     points = [[[1, 0], [0, 1], [0.75, 0.25]]] * 2
     rounds, flow = (
@@ -122,6 +123,7 @@ def test_stability_at_pure_and_mixed_points_of_a_stag_hunt():
     assert flow.stable.tolist() == [True, True, False]
 
 
+@pytest.mark.slow
 def test_stability_of_beliefs_its_slope_and_what_is_refused(float64):
     def growth(recency, **options):
         learner = jl.FictitiousPlay(jl.beliefs.Recursive(recency), jl.responses.Logit(0.25))

@@ -58,6 +58,7 @@ def test_the_mean_is_that_of_the_tempered_density(float64):
         )
 
 
+@pytest.mark.slow
 def test_frequencies_and_windows():
     seen = np.random.default_rng(0).integers(3, size=(20, 30))
     counts = np.cumsum(np.eye(3)[seen], 1)
@@ -78,6 +79,7 @@ def test_conversions():
     assert (beliefs.retention_from_recency(0.25), beliefs.recency_from_retention(0.75)) == (0.75, 0.25)
 
 
+@pytest.mark.slow
 def test_float32_neither_stalls_nor_drifts_at_a_recency_of_a_millionth():
     rounds, recency = 20_000_000, 1e-6
     process = Recursive(recency)
@@ -115,6 +117,7 @@ def test_the_exact_variances(float64):
     np.testing.assert_allclose(jl.bounds.memory_variance(memory, SEEN, 3)[:, -1], VARIANCES, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_one_call_sweeps_size_discard_and_candidates():
     size, candidates = [[8], [8], [8], [10**6], [2**31 - 1]], [[4], [8], [2], [500_000], [2**30]]
     memory = LimitedMemory(size, [[0.5], [0.25], [1.0], [0.5], [0.5]], candidates, PRIOR)
@@ -127,6 +130,7 @@ def test_one_call_sweeps_size_discard_and_candidates():
     assert (distance < jl.bounds.memory_error(np.ravel(size), 3)).all()
 
 
+@pytest.mark.slow
 def test_stationary_laws():
     memory = LimitedMemory(5, [[1.0], [0.5], [0.3], [0.4]], [[1], [3], [5], [1]])
     expected = [0.042, 0.066, 0.071647058824, 0.042]

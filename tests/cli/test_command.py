@@ -104,6 +104,7 @@ def test_learner_text_is_never_evaluated(tmp_path):
     assert not target.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_long_run_shows_a_bar_at_a_terminal_and_stops_on_interrupt():
     import pty

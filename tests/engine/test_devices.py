@@ -23,6 +23,7 @@ def pieces(array):
     return sorted(shard.data.shape for shard in array.addressable_shards)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [(8,), (7,), (3, 8), ()], ids=str)
 def test_the_same_results_as_on_one_device(batch):
     games, options = random_game((2, 3), batch), {"key": KEY, "record": 30, "measures": {"last": jl.measures.Action()}}
@@ -38,6 +39,7 @@ def test_the_same_results_as_on_one_device(batch):
         assert_matches(jl.play(games, LEARNER, 5, resume=shared), jl.play(games, LEARNER, 5, resume=alone))
 
 
+@pytest.mark.slow
 def test_where_a_batch_goes_by_default():
     games, mesh = random_game((2, 2), 8), jax.make_mesh((2, 1), ("hosts", "cards"), devices=CPUS[2:])
     expected = jl.play(games, LEARNER, 10)
@@ -77,6 +79,7 @@ def test_under_jit_results_stay_sharded_and_no_device_waits_for_another():
     assert pieces(play(games)) == [(2,)] * 4 and "all-" not in play.lower(games).compile().as_text()
 
 
+@pytest.mark.slow
 def test_a_batch_too_large_for_the_devices_goes_in_blocks(monkeypatch):
     games, learner = random_game((2, 3), (37, 1)), jl.Hedge([0.1, 0.4])
     whole = jl.play(games, learner, 200, key=KEY, record=90)

@@ -52,6 +52,7 @@ def test_independent_across_runs_and_rounds(fixed_play, axis, lag):
     assert_independent(fixed_play.take(early, axis), fixed_play.take(early + lag, axis))
 
 
+@pytest.mark.slow
 def test_the_same_however_a_run_is_made():
     games, keys = random_game((3, 4), 70), jax.random.split(KEY, 70)
     batched = drawn(record(games, key=KEY))

@@ -48,6 +48,7 @@ def assert_unbiased(estimate, exact, rate=0.6):
     assert (errors < 0.02 * abs(expected)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["simultaneous", "alternating"])
 def test_a_game(order):
     def estimate(rate, key):
@@ -88,6 +89,7 @@ def test_second_derivatives():
     assert_unbiased(jax.grad(estimate), lambda rate: (enumerate_game(rate + 1e-3) - enumerate_game(rate - 1e-3)) / 2e-3)
 
 
+@pytest.mark.slow
 def test_the_baseline_removes_an_offset_and_batch_axes_stay():
     def means(rates, offset):
         return jl.expectation(lambda run: run.payoff[1] + offset, jl.Game(A, B), jl.Hedge(rates), 3, key=KEY, runs=500)

@@ -113,6 +113,7 @@ def test_published_and_derived_values(float64):
     np.testing.assert_allclose(blackwell.state[0].value, [0.076364607318, 0.076364607318, -0.173635392682], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_internal_flow(float64):
     run = jl.flow(
         jl.Stream(ROWS),
@@ -163,12 +164,11 @@ def test_eulers_method_with_a_step_of_one_is_play():
     assert_matches(jl.flow(game, learner, 20, solver=diffrax.Euler(), step=1), jl.play(game, learner, 20))
 
 
+@pytest.mark.slow
 def test_recording_resuming_and_reports(compilations):
-    game, learner, options = (
-        random_game((2, 3)),
-        jl.Hedge(1.0),
-        {"record": 0.1, "measures": {"c": jl.measures.WeightedRegret(0)}},
-    )
+    game = random_game((2, 3))
+    learner = jl.Hedge(1.0)
+    options = {"record": 0.1, "measures": {"c": jl.measures.WeightedRegret(0)}}
     whole, first = jl.flow(game, learner, 0.7, **options), jl.flow(game, learner, 0.3, **options)
     resumed = jl.flow(game, learner, 0.4, resume=first, record=0.1)
     np.testing.assert_allclose(whole.history.time, np.arange(1, 8) / 10, rtol=1e-6)
@@ -181,6 +181,7 @@ def test_recording_resuming_and_reports(compilations):
     assert not seen
 
 
+@pytest.mark.slow
 def test_derivatives_in_both_modes_and_in_the_duration(float64):
     def ours(rate, duration):
         return jl.flow(jl.Stream(ROWS), jl.Hedge(rate), duration).payoff[0]
@@ -193,6 +194,7 @@ def test_derivatives_in_both_modes_and_in_the_duration(float64):
     np.testing.assert_allclose(*slopes, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_failed_solve_names_its_runs_and_spares_the_others():
     signal = jl.Signal(
         lambda t, speed, edge: jnp.array([jnp.sin(speed * t), jnp.sqrt(edge - t)]), [1, 1e4, 1], [9, 9, 1]
@@ -208,6 +210,7 @@ def test_a_failed_solve_names_its_runs_and_spares_the_others():
     np.testing.assert_allclose(run.strategy[0][0], softmax(np.array([1 - np.cos(2), 2 / 3 * (27 - 7**1.5)])), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_held_arm_gives_the_discrete_rule_on_the_grid():
     rows, keys = np.random.default_rng(0).uniform(size=(30, 3)), jax.random.split(KEY, 10)
     held = jl.flow(jl.Stream(rows), jl.Exp3(0.3, rate=1.0), 15.0, key=keys)
@@ -216,6 +219,7 @@ def test_a_held_arm_gives_the_discrete_rule_on_the_grid():
     )
 
 
+@pytest.mark.slow
 def test_a_held_arm_whose_probability_moves(float64):
     measures = {"arms": jl.measures.JointPlay(), "earned": jl.measures.Payoff(realized=True)}
     learner, keys = jl.Exp3(0.3, rate=1.0, unbiased=False), jax.random.split(KEY, 4000)

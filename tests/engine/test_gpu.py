@@ -51,6 +51,7 @@ def take_path(monkeypatch, name):
     monkeypatch.setattr(placement, "choose_path", lambda *_: placement.Path(name, "it is being tested", 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runs", [(), 37])
 def test_the_xla_path_gives_the_engines_results(monkeypatch, runs):
     def play():

@@ -104,6 +104,7 @@ def test_one_rate_for_each_of_many_games(float64):
     np.testing.assert_allclose(slopes[69], differences(regret, rates[69:])[0], rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("argument", [0, 1], ids=["in the rate", "in the payoffs"])
 def test_reverse_memory_grows_no_faster_than_the_root_of_the_rounds(argument):
     games = random_game((10, 10), 1000)

@@ -77,6 +77,7 @@ def test_a_run_is_a_scan_carry():
     assert_matches(run, jl.play(games, LEARNER, 50, key=KEY, measures=MEASURES))
 
 
+@pytest.mark.slow
 def test_recording_a_traced_resume():
     first, whole = jl.play(GAME, LEARNER, 7), jl.play(GAME, LEARNER, 17, record=[10, 15])
     for record in (5, [10, 15]):

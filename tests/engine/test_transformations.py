@@ -38,6 +38,7 @@ def slope(function, point, step=1e-5):
     return (function(point + step) - function(point - step)) / (2 * step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [(), (3,), (40,)], ids=["alone", "together", "in lanes"])
 def test_derivatives_match_differences_of_the_reference(batch, float64):
     games, index = random_game((2, 3), batch), tuple(size - 1 for size in batch)
@@ -125,6 +126,7 @@ def test_draws_that_cannot_matter_do_not_stop_a_derivative():
     assert sampled == pytest.approx(float(jax.grad(regret)(0.5))) and sampled != 0
 
 
+@pytest.mark.slow
 def test_a_network_is_shared_and_trainable():
     class Neural(jl.Learner):
         network: eqx.nn.MLP = jl.field(shared=True)

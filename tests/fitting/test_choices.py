@@ -20,10 +20,8 @@ ROWS = [
 ]
 CLEAN = "\n".join(ROWS) + "\n"
 WHO = {"session": "session", "round": "period", "action": "choice"}
-LAB, DIRECT = (
-    {**WHO, "game": GAME, "group": "pair"},
-    {**WHO, "payoffs": ["sharing", "grabbing"], "actions": ["share", "grab"]},
-)
+LAB = {**WHO, "game": GAME, "group": "pair"}
+DIRECT = {**WHO, "payoffs": ["sharing", "grabbing"], "actions": ["share", "grab"]}
 
 
 @pytest.fixture

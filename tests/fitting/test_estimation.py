@@ -170,6 +170,7 @@ def test_a_users_rule_and_a_tremble_match_scipy(hedged):
     np.testing.assert_allclose([fit.learner.rate, fit.tremble, -fit.log_likelihood], [*found.x, found.fun], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_rule_with_zero_probabilities_needs_a_tremble():
     choices = jl.Choices([[0, 0, 0, 0, 1]], utility=np.eye(2), outcomes=[[0] * 5])
     with pytest.raises(ValueError, match=r"no chance to choice number 5 of subject 0.*tremble"):
@@ -204,6 +205,7 @@ def test_a_prior_is_the_frequency_of_first_choices():
     assert fit.parameters == 3 and fit.on_edge["prior"].tolist() == [True, False, False, False]
 
 
+@pytest.mark.slow
 def test_recency_is_recovered_from_a_run():
     def believer(recency, temperature):
         return jl.FictitiousPlay(jl.beliefs.Recursive(recency), jl.responses.Logit(temperature))

@@ -123,6 +123,7 @@ def test_internal_hedge(float64):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [None, KEY], ids=["expected", "sampled"])
 def test_regrets_are_the_gaps_of_the_joint_play(key):
     games, realized = random_game((2, 3, 4), 5), key is not None

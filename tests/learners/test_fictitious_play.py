@@ -29,6 +29,7 @@ def test_independently_derived_values(float64):
     np.testing.assert_allclose(jl.bounds.recency_regret(6, UTILITY, 0.5, 0.25, PRIOR), 1.051771733230, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [None, jax.random.key(0)], ids=["expected", "sampled"])
 def test_three_players_believe_in_joint_actions(key, float64):
     games, measures = random_game((2, 3, 4), 20), None if key is None else {"a": jl.measures.Action()}
@@ -93,6 +94,7 @@ def test_a_window_of_mixed_outcomes_does_not_drift():
     np.testing.assert_allclose(run.state[0].beliefs.total / 7, run.history.strategy[1].mean(0), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_weighted_regret_is_its_definition_and_never_overflows():
     outcomes = np.tile([0, 1], 1_000_000)
     measures = {"c": jl.measures.WeightedRegret([0.1, 0.0, 1.0]), "r": jl.measures.WeightedRegret(0, per_action=True)}

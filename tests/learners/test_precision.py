@@ -48,6 +48,7 @@ def test_regret_matching_after_ten_million_rounds():
     assert_exact(jl.play(jl.Game(CLOSE), jl.RegretMatching(), ROUNDS), (), worse)
 
 
+@pytest.mark.slow
 def test_the_plain_average_still_moves_after_ten_million_rounds():
     rows = np.zeros((ROUNDS, 2), np.float32)
     rows[: ROUNDS // 2, 0], rows[ROUNDS // 2 :, 1] = 1, 0.99

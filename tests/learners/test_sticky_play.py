@@ -36,6 +36,7 @@ def assert_chain(end, time, share):
     assert abs(np.mean(np.asarray(end.profile[:, 0]) == 0) - share) <= 4 * np.sqrt(share * (1 - share) / len(times))
 
 
+@pytest.mark.slow
 def test_two_player_chains():
     payoffs, size, candidates, discard, temperature, slack, *priors, _, _ = (
         np.array(column)[:, None] for column in zip(*CHAINS, strict=True)
@@ -46,6 +47,7 @@ def test_two_player_chains():
         assert_chain(jax.tree.map(lambda array, index=index: array[index], end), time, share)
 
 
+@pytest.mark.slow
 def test_three_player_unanimity():
     table = np.zeros((2, 2, 2))
     table[0, 0, 0] = table[1, 1, 1] = 1
@@ -55,6 +57,7 @@ def test_three_player_unanimity():
     )
 
 
+@pytest.mark.slow
 def test_the_trap_game():
     row = np.array([[0.5, -0.5, 0], [-0.5, 0.5, 0], [-1, -1, 1]])
     column = row * np.array([[-1, -1, 1], [-1, -1, 1], [1, 1, 1]])
@@ -65,6 +68,7 @@ def test_the_trap_game():
     assert float(end.round.mean()) == pytest.approx(1973, rel=4 / np.sqrt(2000))
 
 
+@pytest.mark.slow
 def test_being_stuck_is_not_being_absorbed():
     learner = jl.StickyPlay(LimitedMemory(4, 0.5), 0.1, 0.1)
     games = jl.Game(np.eye(2), np.stack([np.eye(2), np.eye(2), 1 - np.eye(2)]))

@@ -63,6 +63,7 @@ def test_self_tuning_rules_ignore_the_unit_and_the_future(learner):
     assert (changed[:, :11] == weights[:, :11]).all() and (changed[:, 11] != weights[:, 11]).any()
 
 
+@pytest.mark.slow
 def test_resuming_and_a_batch_of_quantiles():
     quantiles = np.array([[0.1], [0.9]])
     whole = jl.aggregate(FORECASTS, TARGETS, jl.FixedShare(5.0, 0.01), quantile=quantiles)

@@ -47,10 +47,8 @@ def test_each_point_is_the_run_that_its_labels_name(compilations):
 
 
 def test_named_games_vector_axes_and_a_function_of_learners():
-    games, over = (
-        {"stag": jl.games.stag_hunt(), "chicken": jl.games.chicken()},
-        {"step": [1, 2], "prior": [[1, 3], [3, 1]], "idle": [0, 1]},
-    )
+    games = {"stag": jl.games.stag_hunt(), "chicken": jl.games.chicken()}
+    over = {"step": [1, 2], "prior": [[1, 3], [3, 1]], "idle": [0, 1]}
     results = jl.sweep(games, lambda step, idle: jl.Hedge(step / 10), 10, over=over, record=5)
     point = results.sel(game="chicken", step=2, prior=0, idle=1, round=5)
     assert_is(point, jl.play(games["chicken"], jl.Hedge(0.2, [1, 3]), 5))
@@ -139,6 +137,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])"""
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 1.5e6
 
 
+@pytest.mark.slow
 def test_the_commands(tmp_path):
     def call(*arguments):
         return CliRunner().invoke(app, [*arguments, "--learner", "Hedge(1)"], catch_exceptions=False).stdout

@@ -70,10 +70,8 @@ def obstacle(program: Program, device: Any) -> str | None:
 @functools.lru_cache(maxsize=256)
 def program_obstacle(program: Program) -> str | None:
     """Why no card could. The last test is to lower the kernel, which needs no GPU."""
-    inputs, carry = (
-        [program.begin.inputs[index].aval for index in _read(program)],
-        [var.aval for var in program.begin.outputs],
-    )
+    inputs = [program.begin.inputs[index].aval for index in _read(program)]
+    carry = [var.aval for var in program.begin.outputs]
     if program.traits.loop_bound:
         return "it does not solve differential equations"
     if any(own.dtype.itemsize > 4 for own in (*inputs, *carry)):

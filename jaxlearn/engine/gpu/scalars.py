@@ -120,10 +120,8 @@ def _each(
 def _moved(bind: Callable[..., Any], equation: Any, inputs: list[np.ndarray]) -> list[np.ndarray]:
     """Lets the primitive move the numbers' places about, in place of the numbers."""
     count = 1 if equation.primitive.name in _LOOKUPS else len(inputs)
-    numbers, firsts = (
-        np.concatenate([array.ravel() for array in inputs[:count]]),
-        np.cumsum([0, *(own.size for own in inputs)]),
-    )
+    numbers = np.concatenate([array.ravel() for array in inputs[:count]])
+    firsts = np.cumsum([0, *(own.size for own in inputs)])
     places = [
         np.arange(first, first + own.size, dtype=np.int32).reshape(own.shape)
         for own, first in zip(inputs[:count], firsts, strict=False)

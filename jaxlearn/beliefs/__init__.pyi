@@ -1,0 +1,14 @@
+from .conversions import discard_from_recency as discard_from_recency
+from .conversions import growth_from_recency as growth_from_recency
+from .conversions import recency_from_growth as recency_from_growth
+from .conversions import recency_from_memory as recency_from_memory
+from .conversions import recency_from_retention as recency_from_retention
+from .conversions import retention_from_recency as retention_from_recency
+from .discounting import BaseRateNeglect as BaseRateNeglect
+from .discounting import Empirical as Empirical
+from .discounting import Recursive as Recursive
+from .discounting import WeightedSample as WeightedSample
+from .limited_memory import LimitedMemory as LimitedMemory
+from .process import Beliefs as Beliefs
+from .tracking import track as track
+from .window import Window as Window
