@@ -49,7 +49,7 @@ class Spans(NamedTuple):
     def slots(self) -> int:
         """The length of each span's stops."""
         # Each span gathers its inputs anew, so long streams get long spans and room to record them.
-        room = max(self.power * _SPAN_HISTORY_BYTES // self.rows, self.program.input_bytes) // max(
+        room = max(self.power * _SPAN_HISTORY_BYTES // self.rows, 2 * self.program.input_bytes) // max(
             self.program.report_bytes, 1
         )
         return min(len(self.recording.stops), max(room, 1)) + 1
