@@ -53,20 +53,17 @@ def minimize(
             ages[stale] = 0
         point, slope, curvature = points[now], slopes[now], curvatures[now]
         held = ((point <= least) & (slope >= 0)) | ((point >= most) & (slope <= 0))
-        promise = _gain(slope, curvature, _step(slope, curvature, held, np.ones(len(now))))
-        settled = promise < _GAIN + 1e-13 * np.abs(values[now])
+        unit, step = _step(slope, curvature, held, np.stack([np.ones(len(now)), radii[now]]))
+        settled = _gain(slope, curvature, unit) < _GAIN + 1e-13 * np.abs(values[now])
 
-        trial = _within_box(point, slope, curvature, held, radii[now], least, most)
+        trial = _within_box(point, step, slope, curvature, held, radii[now], least, most)
         value, new_slope = evaluate(trial, owners[now])
         step, sound = trial - point, np.isfinite(value) & np.isfinite(new_slope).all(1)
         gained, length = np.where(sound, values[now] - value, -np.inf), np.linalg.norm(step, axis=1)
         expected = _gain(slope, curvature, step)
-        radii[now] = np.where(
-            gained < 0.1 * expected,
-            length / 4,
-            np.where(gained > 0.5 * expected, np.maximum(radii[now], 2 * length), radii[now]),
-        )
-        radii[now] = np.minimum(radii[now], _LONGEST_STEP)
+        longer = np.where(gained > 0.5 * expected, np.clip(2 * length, radii[now], _LONGEST_STEP), radii[now])
+        # A model that promises nothing, perhaps wrongly, teaches nothing about how far a step may go.
+        radii[now] = np.where(settled, radii[now], np.where(gained < 0.1 * expected, length / 4, longer))
         curvatures[now] += _secant_update(curvature, step, np.where(sound[:, None], new_slope - slope, np.nan))
         better = gained > -1e-13 * np.abs(values[now])
         points[now[better]], values[now[better]], slopes[now[better]] = trial[better], value[better], new_slope[better]
@@ -75,7 +72,6 @@ def minimize(
         measured, stuck = ages[now] == 0, radii[now] < 1e-9
         converged[now], running[now] = settled & measured, ~((settled | stuck) & measured)
         ages[now] = np.where(settled | stuck, stale_age, ages[now] + 1)
-        radii[now] = np.where(settled, 1, radii[now])
         if iteration % _REVIEW_EVERY == 0:
             # A search that at its present pace would never catch up with a finished rival is given up.
             leaders = np.where(converged, values, np.inf).reshape(functions, rivals).min(1)[owners]
@@ -102,20 +98,25 @@ def hessians(
 
 
 def _step(slopes: np.ndarray, curvatures: np.ndarray, held: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """Newton's step in the coordinates that are not held, downhill along every axis, and damped to fit the radius."""
+    """Newton's step in the coordinates that are not held, downhill along every axis, and damped to fit the radius.
+
+    `radii` may have a leading axis, for several steps from each point.
+    """
     moving = ~held[:, :, None] & ~held[:, None, :]
     sizes, axes = np.linalg.eigh(np.where(moving, curvatures, np.eye(slopes.shape[1])))
     sizes, parts = np.maximum(np.abs(sizes), _FLAT), np.einsum("nij,ni->nj", axes, np.where(held, 0, slopes))
     for _ in range(6):
         # Newton's method on the reciprocal of the step's length, which is nearly linear in the damping.
         squares = (parts / sizes) ** 2 + 1e-200
-        excess = np.maximum(np.sqrt(squares.sum(1)) / radii - 1, 0)
-        sizes = sizes + (excess * squares.sum(1) / (squares / sizes).sum(1))[:, None]
-    return np.where(held, 0, -np.einsum("nij,nj->ni", axes, parts / sizes))
+        total = squares.sum(-1)
+        excess = np.maximum(np.sqrt(total) / np.maximum(radii, 1e-12) - 1, 0)
+        sizes = sizes + (excess * total / (squares / sizes).sum(-1))[..., None]
+    return np.where(held, 0, -np.einsum("nij,...nj->...ni", axes, parts / sizes))
 
 
 def _within_box(
     points: np.ndarray,
+    step: np.ndarray,
     slopes: np.ndarray,
     curvatures: np.ndarray,
     held: np.ndarray,
@@ -123,12 +124,10 @@ def _within_box(
     least: np.ndarray,
     most: np.ndarray,
 ) -> np.ndarray:
-    """The next point: a step that ends where it first meets a side of the box."""
-    while True:
-        step = _step(slopes, curvatures, held, np.maximum(radii, 1e-12))
-        if not (leaving := ((points <= least) & (step < 0)) | ((points >= most) & (step > 0))).any():
-            break
-        held = held | leaving
+    """The next point: `step` is turned along the sides of the box that it starts on, and ends at the first it meets."""
+    while (leaving := ((points <= least) & (step < 0)) | ((points >= most) & (step > 0))).any():
+        held, rows = held | leaving, leaving.any(1)
+        step[rows] = _step(slopes[rows], curvatures[rows], held[rows], radii[rows])
     side = np.where(step > 0, most, least)
     with np.errstate(all="ignore"):
         room = np.where(step == 0, np.inf, (side - points) / step)
