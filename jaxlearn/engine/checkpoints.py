@@ -10,12 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxlearn.core.graph import Graph, Value
+from jaxlearn.core.graph import Value
 from jaxlearn.core.measure import SETTLE_EVERY
 from jaxlearn.engine.lanes import Lanes
 from jaxlearn.engine.program import Program, count_bytes
 
-_LONG_INPUT = 256
 # Up to this many, the segments' carries take less memory than replaying one segment does.
 _FEW_SEGMENTS = 32
 
@@ -33,11 +32,12 @@ def play_differentiably(
     segments = math.ceil(longest / length)
     size = math.isqrt(segments) if segments > _FEW_SEGMENTS else 1
     shape, exact = (math.ceil(segments / size), size, length), len(stops) == 1 and not longest % length
-    (reading, step), batched = _split_reading(program), []
+    batched = []
 
     def read(done: Array) -> tuple[Array, list[Array]]:
+        # In reverse mode each reading costs as much as the whole input, so those of all the rounds are made at once.
         def rows_at(count: Array) -> list[Array]:
-            rows = lanes.evaluate(reading, [*values, Value(count, False)])
+            rows = [lanes.evaluate(reading, [*values, Value(count, False)])[0] for reading in program.readings]
             batched[:] = [row.batched for row in rows]
             return [row.array for row in rows]
 
@@ -49,7 +49,7 @@ def play_differentiably(
         done, stop, rows = interval
 
         def play_round(carry: list[Array], now: tuple[Array, list[Array]]) -> list[Array]:
-            after = lanes.stage(step, values, carry, now[0], list(map(Value, now[1], batched)))
+            after = lanes.stage(program.rest, values, carry, now[0], list(map(Value, now[1], batched)))
             return after if exact else [lax.select(now[0] < stop, *both) for both in zip(after, carry, strict=True)]
 
         def play_segment(carry: list[Array], now: tuple[Array, list[Array]]) -> list[Array]:
@@ -66,7 +66,7 @@ def play_differentiably(
         carry = _replayed(play_group, carry, read(done) if rows is None else rows, None if exact else stop)
         return carry, lanes.stage(program.report, values, carry, stop)
 
-    dones, most = jnp.pad(stops[:-1], (1, 0)), count_bytes(reading.reads) // 4
+    dones, most = jnp.pad(stops[:-1], (1, 0)), count_bytes({var for own in program.readings for var in own.reads}) // 4
     # Where the stops are regular, all their rows take no more room than the input itself.
     rows = jax.vmap(read)(dones) if len(stops) * math.prod(shape) <= 2 * most else None
     return lax.scan(play_until, carry, (dones, stops, rows))
@@ -82,22 +82,3 @@ def _replayed(body: Callable[[Any, Any], Any], carry: Any, parts: tuple[Array, A
         ), None
 
     return lax.scan(guarded, carry, parts)[0]
-
-
-def _split_reading(program: Program) -> tuple[Graph, Graph]:
-    """Splits a step into its reading of rows from long inputs, such as a stream, and the rest, which takes them last.
-
-    In reverse mode each reading costs as much as the whole input, so those of all the rounds are made at once.
-    """
-    step, count = program.step, len(program.ranks)
-    inputs, carry = [*step.inputs[:count], step.inputs[-1]], step.inputs[count:-1]
-
-    def reads_a_row(equation: Any) -> bool:
-        if equation.primitive.name != "dynamic_slice" or equation.invars[0].aval.size < _LONG_INPUT:
-            return False
-        return Graph.between(step.inputs, step.equations, equation.outvars).reads.isdisjoint(carry)
-
-    rows = [equation.outvars[0] for equation in step.equations if reads_a_row(equation)]
-    rest = [equation for equation in step.equations if not any(var in rows for var in equation.outvars)]
-    graphs = Graph.between(inputs, step.equations, rows), Graph.between([*step.inputs, *rows], rest, step.outputs, True)
-    return graphs[0]._replace(constants=step.constants), graphs[1]._replace(constants=step.constants)

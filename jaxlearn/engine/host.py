@@ -1,6 +1,7 @@
 """Runs a program from a plain call on one CPU device, with a thread for each core."""
 
 import functools
+import math
 import os
 import threading
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -17,6 +18,8 @@ from jaxlearn.engine.program import Program
 from jaxlearn.engine.progress import ProgressBar
 from jaxlearn.engine.recording import Recording, Results
 from jaxlearn.engine.spans import Spans
+
+_ALIGNMENT, _WORTH_ALIGNING = 64, 2**16
 
 
 def count_cores() -> int:
@@ -67,7 +70,7 @@ class _Call:
         self.begin, self.advance = _compile(program, layout, given, self.spans.slots, device)
 
         def empty(variables: Any, *leading: int) -> list[Any]:
-            return [np.empty((layout.runs, *leading, *var.aval.shape), var.aval.dtype) for var in variables]
+            return [_aligned((layout.runs, *leading, *var.aval.shape), var.aval.dtype) for var in variables]
 
         reports = program.report.outputs
         history = empty(reports, len(recording.stops)) if recording.wanted else []
@@ -90,6 +93,15 @@ class _Call:
             result[rows] = np.asarray(array)[:runs]
         for result, array in zip(self.results.report, reports, strict=True):
             result[rows] = array[:, -1]
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that JAX can adopt without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _WORTH_ALIGNING:
+        return np.empty(shape, dtype)
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 @functools.lru_cache(maxsize=256)

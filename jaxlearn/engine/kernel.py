@@ -24,28 +24,39 @@ _EMITTABLE = ELEMENTWISE | frozenset(
     reduce_or reshape rev scan slice split squeeze stack tile transpose unstack while""".split()  # noqa: SIM905
 )
 _LONG_ARRAY = 4096
+# Without lanes, each step of a reduction waits for the last.
+_SHORT_CHAIN = 8
 
 
-def as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
+def as_one_kernel(function: Callable[..., Any], *arguments: Any, room: Sequence[Any] = ()) -> Any:
     """Calls `function`, compiled with its loops into a single native function where XLA can do that.
 
     XLA otherwise dispatches some fifty kernels a round, which takes longer than their arithmetic. It does
     this for tiny loops by itself, and marks them with the attribute used here.
-    """
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    operands = closed.consts, jax.tree.leaves(arguments)
 
-    def call(constants: list[Array], arrays: list[Array]) -> list[Array]:
-        return eval_jaxpr(closed.jaxpr, constants, *arrays)
+    `room` holds its last arguments, if they are large and it writes parts of each. From jax 0.12, XLA gives up a kernel
+    that has anything
+    for its threads to share: making or copying a large array, or two uses of such arrays that could run side by side.
+    """
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments, *room)
+    operands, room = (closed.consts, jax.tree.leaves(arguments)), jax.tree.leaves(room)
+
+    def call(operands: tuple[list[Array], list[Array]], room: list[Array]) -> list[Array]:
+        return eval_jaxpr(closed.jaxpr, operands[0], *operands[1], *room)
 
     if not _is_emittable(closed.jaxpr):
-        return jax.tree.structure(shapes).unflatten(call(*operands))
+        return jax.tree.structure(shapes).unflatten(call(operands, room))
     # XLA aborts on a kernel with an unused operand. So the kernel returns its operands too, and barriers keep
     # them from being pruned, or replaced by a caller's constants.
-    echoing = jax.jit(lambda *operands: lax.optimization_barrier((call(*operands), operands)))
-    both = echoing(*lax.optimization_barrier(operands))
+    echoing = jax.jit(lambda operands, room: lax.optimization_barrier((call(operands, room), operands)))
+    both = echoing(*lax.optimization_barrier((operands, room)))
     results, _ = lax.optimization_barrier(set_xla_metadata(both, xla_cpu_small_call="true", inlineable="false"))
     return jax.tree.structure(shapes).unflatten(results)
+
+
+def after(first: Array, value: Array) -> Array:
+    """`value`, which XLA cannot have before `first`. LLVM then removes the test, which never holds."""
+    return lax.select(jnp.real(first.ravel()[0]).astype(float_dtype()) > np.inf, jnp.zeros_like(value), value)
 
 
 def compile_wide(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
@@ -71,7 +82,7 @@ def _is_matrix_times_vector(equation: Any) -> bool:
 def _reduce(combine: Callable[..., Array], identity: float, array: Array, *, axes: Sequence[int], **_: Any) -> Array:
     if jnp.issubdtype(array.dtype, jnp.integer):
         identity = min(max(identity, np.iinfo(array.dtype).min), np.iinfo(array.dtype).max)
-    if len(axes) == 1 and array.shape[axes[0]] > SHORT:
+    if len(axes) == 1 and array.shape[axes[0]] > (_SHORT_CHAIN if array.ndim == 1 else SHORT):
         # LLVM vectorizes neither a long reduction nor the loop around it, so the axis is folded first.
         length, size = array.shape[axes[0]], array.shape[axes[0]] // 4
         *quarters, rest = lax.split(array, [size] * 4 + [length - 4 * size], axes[0])
@@ -86,7 +97,7 @@ def _dot_general(left: Array, right: Array, **params: Any) -> Array:
 
 
 def _dynamic_slice(array: Array, *starts: Array, slice_sizes: Sequence[int]) -> Array:
-    """From jax 0.12, each loop that reads a long array is slow to start, so a row is read once and stored."""
+    """A row of a long array is read once and stored, or each of its uses would be one of that array."""
     row = lax.dynamic_slice(array, starts, slice_sizes, allow_negative_indices=False)
     return _store(row)[0] if array.size >= _LONG_ARRAY else row
 

@@ -16,6 +16,7 @@ from jaxlearn.core.values import constant, float_dtype
 from jaxlearn.engine.packing import Batch, Skeleton, pack
 
 _TYPICAL_LOOP = 4
+_LONG_INPUT = 256
 
 
 class Traits(NamedTuple):
@@ -61,6 +62,25 @@ class Program:
     def of(jobs: Batch) -> "Program":
         """Returns the program of a batch of jobs, which is traced once per structure, shapes and precision."""
         return _trace(jobs.skeleton, jobs.one(), jobs.paths, float_dtype())
+
+    @functools.cached_property
+    def readings(self) -> list[Graph]:
+        """The parts of a step that each read a row of a long input, such as a stream, from the inputs and the count."""
+        step, count = self.step, len(self.ranks)
+        inputs, carry = [*step.inputs[:count], step.inputs[-1]], step.inputs[count:-1]
+        graphs = (
+            Graph.between(inputs, step.equations, equation.outvars)._replace(constants=step.constants)
+            for equation in step.equations
+            if equation.primitive.name == "dynamic_slice" and equation.invars[0].aval.size >= _LONG_INPUT
+        )
+        return [graph for graph in graphs if graph.reads.isdisjoint(carry)]
+
+    @functools.cached_property
+    def rest(self) -> Graph:
+        """A step without its `readings`, whose rows it takes last."""
+        step, rows = self.step, [graph.outputs[0] for graph in self.readings]
+        rest = [equation for equation in step.equations if not any(var in rows for var in equation.outvars)]
+        return Graph.between([*step.inputs, *rows], rest, step.outputs, effects=True)._replace(constants=step.constants)
 
     @functools.cached_property
     def work(self) -> int:

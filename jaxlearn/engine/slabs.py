@@ -1,28 +1,21 @@
 """Plays a slab of the batch, block by block. Arrays come and go with one leading axis of runs."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
 from jaxlearn.core.graph import Graph, Value
-from jaxlearn.core.measure import in_segments
 from jaxlearn.engine import kernel
 from jaxlearn.engine.checkpoints import play_differentiably
-from jaxlearn.engine.gpu import fusion
 from jaxlearn.engine.lanes import Lanes
 from jaxlearn.engine.layout import Layout
+from jaxlearn.engine.loops import play_tuned
 from jaxlearn.engine.program import Program
-
-Body = Callable[[Array, list[Array]], list[Array]]
-
-_HUGE = 250_000
 
 
 def begin(program: Program, layout: Layout, inputs: Sequence[Array], offset: Int[Array, ""]) -> list[Array]:
@@ -47,8 +40,6 @@ def advance(
     `longest` bounds the rounds between two stops. Giving it makes the loops differentiable, and slower.
     """
     tuned = layout.path == "cpu" and longest is None
-    # A kernel has one core, and XLA would give the products of a single huge game them all.
-    threaded = layout.runs == 1 and program.largest >= _HUGE
     lanes = Lanes(
         layout.width,
         kernel.SUBSTITUTES if tuned else kernel.DIFFERENTIABLE_SUBSTITUTES if layout.path == "cpu" else {},
@@ -60,14 +51,11 @@ def advance(
         first, carry = block
         graphs = [program.step, program.settle, program.report]
         values = _fetch(program, layout, inputs, first, layout.width, graphs)
-
-        def loop(carry: list[Array]) -> Any:
-            if longest is None:
-                return _play(program, layout, lanes, values, carry, start, stops)
-            return play_differentiably(program, lanes, values, carry, stops, longest)
-
         carry = [_runs_last(array) for array in carry]
-        results = kernel.as_one_kernel(loop, carry) if tuned and not threaded else loop(carry)
+        if longest is None:
+            results = play_tuned(program, layout, lanes, values, carry, start, stops)
+        else:
+            results = play_differentiably(program, lanes, values, carry, stops, longest)
         return jax.tree.map(lambda array: _runs_first(array, layout.width), results)
 
     firsts = offset + layout.width * jnp.arange(layout.blocks, dtype=jnp.int32)
@@ -76,64 +64,6 @@ def advance(
     together = layout.width == 1 < layout.blocks and not tuned and not lanes.loop_bound
     results = jax.vmap(play_block)((firsts, blocks)) if together else lax.map(play_block, (firsts, blocks))
     return jax.tree.map(lambda array: array.reshape(layout.rows, *array.shape[2:]), results)
-
-
-def _play(
-    program: Program,
-    layout: Layout,
-    lanes: Lanes,
-    values: list[Value | None],
-    carry: list[Array],
-    start: Array,
-    stops: Array,
-) -> tuple[list[Array], list[Array]]:
-    def segment(first: Array, length: Array, carry: list[Array]) -> list[Array]:
-        carry = _repeat(length, lambda i, now: lanes.stage(program.step, values, now, first + i), carry, layout.unroll)
-        return lanes.stage(program.settle, values, carry, first)
-
-    def play_until(progress: tuple[list[Array], Array], stop: Array) -> Any:
-        carry, done = progress
-        if layout.path == "fused":
-            carry = fusion.play_rounds(program, values, carry, done, stop)
-        else:
-            carry = in_segments(done, stop, segment, carry)
-        report = lanes.stage(program.report, values, carry, stop)
-        # Each write into a long history has a fixed cost, which for one small run is most of a round.
-        return (carry, stop), _joined(report) if joins else report
-
-    shapes = [var.aval for var in program.report.outputs]
-    joins = layout.width == 1 and len(stops) > 1
-    (carry, _), reports = lax.scan(play_until, (carry, start), stops)
-    return carry, _parted(reports, shapes) if joins else reports
-
-
-def _joined(arrays: Sequence[Array]) -> Any:
-    """One vector for each dtype."""
-    names = dict.fromkeys(own.dtype.name for own in arrays)
-    return {name: jnp.concatenate([own.ravel() for own in arrays if own.dtype.name == name]) for name in names}
-
-
-def _parted(joined: Any, shapes: Sequence[Any]) -> list[Array]:
-    """Undoes `_joined`, on a second axis."""
-    arrays, used = [], dict.fromkeys(joined, 0)
-    for own in shapes:
-        rows, first = joined[own.dtype.name], used[own.dtype.name]
-        arrays.append(rows[:, first : first + own.size].reshape(len(rows), *own.shape))
-        used[own.dtype.name] += own.size
-    return arrays
-
-
-def _repeat(count: Array, body: Body, carry: list[Array], unroll: int) -> list[Array]:
-    """Applies `body` `count` times, `unroll` at a time while it can."""
-
-    def several(group: Array, carry: list[Array]) -> list[Array]:
-        return functools.reduce(lambda carry, i: body(group * unroll + i, carry), range(unroll), carry)
-
-    if unroll == 1:
-        return lax.fori_loop(np.int32(0), count, body, carry)
-    return lax.fori_loop(
-        count - count % unroll, count, body, lax.fori_loop(np.int32(0), count // unroll, several, carry)
-    )
 
 
 def _fetch(
