@@ -15,10 +15,11 @@ from jaxlearn.core.learner import Feedback
 from jaxlearn.core.measure import Round
 from jaxlearn.core.sums import Sum, move
 from jaxlearn.core.values import float_dtype
+from jaxlearn.engine.departures import step_for_derivatives
 from jaxlearn.engine.grid import Grid
 from jaxlearn.engine.job import Carry, Job, Report
 from jaxlearn.engine.program import Traits
-from jaxlearn.engine.solver import error_order, step_for_derivatives, take_step
+from jaxlearn.engine.solver import error_order, take_step
 
 _SOLVED, _TOO_MANY_STEPS, _STEP_TOO_SMALL = 0, 1, 2
 
@@ -147,10 +148,13 @@ class Intervals(Job):
             return ravel_pytree(self.drift(self.moved(carry, unravel(change), time), time, step))[0]
 
         if self.fixed_step is None:
-            # The error control sees only the solution, which may be at rest while its derivatives are not.
-            sizes = len(ravel_pytree(unravel(zeros).states)[0]), len(zeros)
+            states = len(ravel_pytree(unravel(zeros).states)[0])
             time = began + (elapsed + jnp.minimum(wanted, length - elapsed) / 2)
-            limit = step_for_derivatives(self.solver, lambda y: drift(time, y), sizes, self.rtol, self.differentiated)
+
+            def of_states(change: Array) -> Array:
+                return drift(time, jnp.concatenate([change, zeros[states:]]))[:states]
+
+            limit = step_for_derivatives(self.solver, of_states, states, elapsed, self.rtol, self.differentiated)
             wanted = jnp.minimum(wanted, limit)
         # A step that would leave a sliver of the interval takes the sliver too.
         last = elapsed + 1.001 * wanted >= length

@@ -35,8 +35,8 @@ def as_one_kernel(function: Callable[..., Any], *arguments: Any, room: Sequence[
     this for tiny loops by itself, and marks them with the attribute used here.
 
     `room` holds its last arguments, if they are large and it writes parts of each. From jax 0.12, XLA gives up a kernel
-    that has anything
-    for its threads to share: making or copying a large array, or two uses of such arrays that could run side by side.
+    that has anything for its threads to share: making or copying a large array, or two uses of such arrays that could
+    run side by side.
     """
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments, *room)
     operands, room = (closed.consts, jax.tree.leaves(arguments)), jax.tree.leaves(room)

@@ -16,7 +16,7 @@ from jaxlearn.core.values import constant, float_dtype
 from jaxlearn.engine.packing import Batch, Skeleton, pack
 
 _TYPICAL_LOOP = 4
-_LONG_INPUT = 256
+_LONG_INPUT_BYTES = 1024
 
 
 class Traits(NamedTuple):
@@ -71,7 +71,7 @@ class Program:
         graphs = (
             Graph.between(inputs, step.equations, equation.outvars)._replace(constants=step.constants)
             for equation in step.equations
-            if equation.primitive.name == "dynamic_slice" and equation.invars[0].aval.size >= _LONG_INPUT
+            if equation.primitive.name == "dynamic_slice" and count_bytes(equation.invars[:1]) >= _LONG_INPUT_BYTES
         )
         return [graph for graph in graphs if graph.reads.isdisjoint(carry)]
 

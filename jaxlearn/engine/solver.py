@@ -9,13 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlearn.core.graph import has_forward_mode
 from jaxlearn.core.values import require
 
 Field = Callable[[Float[Array, ""], Float[Array, " n"]], Float[Array, " n"]]
-
-# A step of this many times `tolerance ** (1 / order)` over the rate has an error near the tolerance.
-_REACH = 3.0
 
 
 def as_solver(solver: Any, adaptive: bool) -> Any:
@@ -61,34 +57,6 @@ def take_step(solver: Any, field: Field, size: int, length: Array, tolerance: Ar
     # The engine's interpreter looks inside a `jit`, and leaves a checkpoint, with its loops, to `jax.vmap`.
     wrapped = jax.jit(step) if explicit else jax.checkpoint(step)  # pyright: ignore[reportPrivateImportUsage]
     return wrapped(jnp.zeros_like(length), length, jnp.zeros(size, length.dtype))
-
-
-def step_for_derivatives(
-    solver: Any, drift: Callable[[Array], Array], sizes: tuple[int, int], tolerance: Array, wanted: Array
-) -> Array:
-    """The longest step that follows small departures from the solution to about `tolerance`, if that is `wanted`.
-
-    `drift` is the field as a function of the change, whose first `sizes[0]` of `sizes[1]` numbers are states.
-    """
-    import diffrax
-
-    (states, size), unlimited = sizes, jnp.full_like(tolerance, jnp.inf)
-    origin = jnp.zeros(size, tolerance.dtype)
-    # An implicit solver is chosen for its long steps on fast rates.
-    explicit = not isinstance(solver, diffrax.AbstractImplicitSolver)
-    if not (explicit and states and has_forward_mode(jax.make_jaxpr(drift)(origin).jaxpr.eqns)):
-        return unlimited
-
-    def limit() -> Array:
-        # Two products with the Jacobian, from a direction with no symmetry, estimate its fastest rate.
-        probe = jnp.where(jnp.arange(size) < states, jnp.sin(jnp.arange(1, size + 1, dtype=origin.dtype) ** 2), 0)
-        for _ in range(2):
-            probe = jax.jvp(drift, (origin,), (probe,))[1]
-        rate = jnp.sqrt(jnp.max(jnp.abs(probe[:states])))
-        longest = _REACH * jnp.exp(jnp.log(tolerance) / error_order(solver)) / rate
-        return jax.lax.stop_gradient(jnp.where(longest > 0, longest, unlimited))
-
-    return jax.lax.cond(wanted, limit, lambda: unlimited)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Derivatives of `play` and `flow` in each kind of input and by each route, and what they cost in memory."""
 
+import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -58,15 +59,48 @@ def test_a_long_stream_with_irregular_records(float64):
     assert not gradient[2290:].any()
 
 
+@jax.custom_vjp
+def doubled(x):
+    return 2 * x
+
+
+doubled.defvjp(lambda x: (2 * x, None), lambda _, cotangent: (2 * cotangent,))
+
+
 @pytest.mark.slow
-def test_a_flow_at_rest_has_the_derivative_of_its_linearization(float64):
+@pytest.mark.parametrize("solver", [None, diffrax.Kvaerno5()], ids=["explicit", "implicit"])
+def test_a_flow_at_rest_has_the_derivative_of_its_linearization(solver, float64):
     """Matching pennies turns at unit speed around uniform play, where the solver sees no error at all."""
 
     def end(first):
         start = [jnp.stack([first, 1 - first]), None]
-        return jl.flow(jl.games.matching_pennies(), jl.Hedge(1.0), 30.0, start=start).strategy[0][0]
+        return jl.flow(jl.games.matching_pennies(), jl.Hedge(1.0), 30.0, start=start, solver=solver).strategy[0][0]
 
     np.testing.assert_allclose(jax.grad(end)(0.5), np.cos(30.0), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_flow_at_rest_whose_rule_has_only_a_reverse_derivative(float64):
+    class Custom(jl.Hedge):
+        def drift(self, state, feedback):
+            return jax.tree.map(doubled, super().drift(state, feedback))
+
+    def end(first):
+        start = [jnp.stack([first, 1 - first]), None]
+        return jl.flow(jl.games.matching_pennies(), Custom(0.5), 30.0, start=start).strategy[0][0]
+
+    np.testing.assert_allclose(jax.grad(end)(0.5), np.cos(30.0), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_an_implicit_solver_keeps_its_long_steps_under_a_derivative(float64):
+    """In hawk-dove with payoffs `a` and 1, one population is drawn to a share of `a / (a + 1)` at a rate of 5,000."""
+
+    def share(a):
+        population = jl.Population(jnp.array([[0, a], [1, 0]]))
+        return jl.flow(population, jl.Hedge(1e4), 30.0, solver=diffrax.Kvaerno5(), max_steps=500).strategy[0][0]
+
+    np.testing.assert_allclose(jax.grad(share)(1.0), 0.25, rtol=1e-6)
 
 
 @pytest.mark.parametrize("verb", [jl.play, pytest.param(jl.flow, marks=pytest.mark.slow)])
@@ -78,12 +112,6 @@ def test_a_zero_prior_has_its_one_sided_derivative(verb, float64):
 
 
 def test_a_rule_with_only_a_reverse_derivative(float64):
-    @jax.custom_vjp
-    def doubled(x):
-        return 2 * x
-
-    doubled.defvjp(lambda x: (2 * x, None), lambda _, cotangent: (2 * cotangent,))
-
     class Custom(Cautious):
         def strategy(self, state):
             return jax.nn.softmax(doubled(self.rate) * state)
