@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import threading
+import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -20,6 +21,7 @@ from jaxlearn.engine.recording import Recording, Results
 from jaxlearn.engine.spans import Spans
 
 _ALIGNMENT, _WORTH_ALIGNING = 64, 2**16
+_OVERSLEEP = 0.02
 
 
 def count_cores() -> int:
@@ -85,6 +87,8 @@ class _Call:
                 return
             carry = carry or self.begin(self.inputs, np.int32(offset))
             carry, reports = self.advance(self.inputs, np.int32(offset), carry, span.played, span.stops)
+            if self.spans.program.traits.loop_bound and not self._await(carry[0]):
+                return
             reports = [np.asarray(array)[:runs] for array in jax.block_until_ready((carry, reports))[1]]
             for history, array in zip(self.results.history, reports, strict=False):
                 history[rows, span.entries] = array[:, : span.keep]
@@ -93,6 +97,14 @@ class _Call:
             result[rows] = np.asarray(array)[:runs]
         for result, array in zip(self.results.report, reports, strict=True):
             result[rows] = array[:, -1]
+
+    def _await(self, array: Array) -> bool:
+        """Waits for a span that may be long, and gives up on it if the call is cancelled."""
+        began = time.perf_counter()
+        while not array.is_ready():
+            if self.cancelled.wait((time.perf_counter() - began) * _OVERSLEEP):
+                return False
+        return True
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

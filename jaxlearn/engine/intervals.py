@@ -82,7 +82,11 @@ class Intervals(Job):
             return carry._replace(environment=solve._replace(status=status)), elapsed, steps
 
         progress = carry._replace(environment=solve), jnp.zeros_like(length), jnp.int32(0)
-        return jax.lax.while_loop(goes_on, attempt, progress)[0]
+        return super().settle(jax.lax.while_loop(goes_on, attempt, progress)[0])
+
+    def settle(self, carry: Carry) -> Carry:
+        """Each interval settles itself, so that a call can be cut after any one without a change in rounding."""
+        return carry
 
     def report(self, carry: Carry, steps: Int[Array, ""]) -> Report:
         # A solve that stopped early has numbers that look sound, and a traced call cannot raise.

@@ -13,6 +13,7 @@ from jaxlearn.engine.recording import Recording
 _FIRST_SPAN_WORK = 1_000_000_000
 _SPAN_SECONDS = 0.25
 _SPAN_HISTORY_BYTES = 2**22
+_UNEVEN_GROWTH = 8
 
 
 class Span(NamedTuple):
@@ -58,17 +59,21 @@ class Spans(NamedTuple):
         """Yields the spans. The caller must have finished one when it asks for the next."""
         wanted, rounds, slots = self.recording.stops, self.recording.rounds, self.slots
         length = max(self.power * _FIRST_SPAN_WORK // self.rows, 4 * self.program.input_bytes) // self.program.work
+        # A step with a loop of its own may take any time, so such spans start from one step and grow with care.
+        uneven = self.timed and self.program.traits.loop_bound is not None
+        length, grain = (0, 1) if uneven else (length, SETTLE_EVERY)
         played = kept = 0
         while True:
             # A span ends where the measures would settle anyway, so that its length cannot affect rounding.
-            end = min(played + (length // SETTLE_EVERY + 1) * SETTLE_EVERY, rounds)
+            end = min(played + (length // grain + 1) * grain, rounds)
             due = (near := wanted[kept : kept + slots])[near <= end][: slots - 1]
             if len(due) and (end < rounds or kept + len(due) < len(wanted)):
                 end = int(due[-1])
             stops, began = np.append(due, [end] * (slots - len(due))).astype(np.int32), time.perf_counter()
             yield Span(np.int32(played), stops, slice(kept, kept + len(due)))
             if self.timed:
-                length = max(length, int((end - played) * _SPAN_SECONDS / (time.perf_counter() - began)))
+                fitting = int((end - played) * _SPAN_SECONDS / (time.perf_counter() - began))
+                length = min(fitting, _UNEVEN_GROWTH * (end - played)) if uneven else max(length, fitting)
             played, kept = end, kept + len(due)
             if played == rounds and kept == len(wanted):
                 return

@@ -93,7 +93,9 @@ def tune(
     trace, finite = np.empty(steps + 1), np.empty(steps + 1, bool)
     with ProgressBar(steps + 1, progress, "Tuning") as bar:
         for step in range(steps + 1):
-            moved, later, trace[step], finite[step] = descent.step(point, state, np.int32(step))
+            moved, later, *judged = descent.step(point, state, np.int32(step))
+            # Were NumPy to do the waiting, it would turn a Ctrl-C into a ValueError.
+            trace[step], finite[step] = jax.device_get(judged)
             if np.isfinite(trace[step]) and trace[step] < lowest:
                 best, lowest, found = point, trace[step], step
             if not np.isfinite(lowest):

@@ -113,11 +113,10 @@ def test_memory_does_not_grow_with_rounds():
     assert scratch(1_000_000_000) == scratch(1000)
 
 
-def test_how_the_work_is_cut_up_changes_nothing(monkeypatch):
+@pytest.mark.parametrize("verb", [jl.play, pytest.param(jl.flow, marks=pytest.mark.slow)])
+def test_how_the_work_is_cut_up_changes_nothing(verb, monkeypatch):
     def call():
-        return jl.play(
-            random_game((3, 3), 300), jl.Hedge(0.5), 1000, key=jax.random.key(0), record=[0, 3, 3, 700, 1000]
-        )
+        return verb(random_game((3, 3), 300), jl.Hedge(0.5), 1000, key=jax.random.key(0), record=[0, 3, 3, 700, 1000])
 
     whole = call()
     monkeypatch.setattr(spans, "_FIRST_SPAN_WORK", 0)

@@ -104,3 +104,27 @@ def test_a_pickled_run_resumes():
     stored = pickle.dumps(jl.play(GAME, LEARNER, 30, key=KEY, measures=MEASURES, record=10))
     resumed = jl.play(GAME, LEARNER, 30, resume=pickle.loads(stored), record=10)
     assert_trees_close(resumed.history, jl.play(GAME, LEARNER, 60, key=KEY, measures=MEASURES, record=10).history)
+
+
+@pytest.mark.parametrize("wide", [False, True], ids=["float32", "float64"])
+def test_a_history_keeps_every_type_exactly(wide):
+    def values(count):
+        return {
+            "flag": count % 2 == 0,
+            "small": (-count).astype(jnp.int8),
+            "unsigned": jnp.uint32(2**32 - 1) - count.astype(jnp.uint32),
+            "half": count.astype(jnp.float16) / 4,
+            "complex": count * 1j,
+            "odd": jnp.array([jnp.nan, -jnp.inf, 1 / 3]) * count,
+        }
+
+    class Types(jl.measures.Action):
+        def result(self, state, rounds):
+            return values(rounds)
+
+    with jax.enable_x64(wide):
+        run = jl.play(
+            random_game((2, 3), 70), jl.Hedge(0.5), 5, key=jax.random.key(0), record=1, measures={"t": Types()}
+        )
+        for name, wanted in jax.vmap(values)(jnp.arange(1, 6, dtype=jnp.int32)).items():
+            np.testing.assert_array_equal(run.history.measures["t"][name][69], wanted, strict=True)
