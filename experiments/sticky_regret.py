@@ -13,11 +13,9 @@ over_time, by_size = report.axes
 keys = jax.random.split(jax.random.key(0), RUNS)
 
 
-def regrets(environment, learner, rounds, record):
+def history(environment, learner, rounds, record):
     measures = {"regret": jl.measures.WeightedRegret(learner.memory.recency)}
-    return np.asarray(
-        jl.play(environment, learner, rounds, key=keys, record=record, measures=measures).history.measures["regret"][0]
-    )
+    return jl.play(environment, learner, rounds, key=keys, record=record, measures=measures).history
 
 
 learner, rows = jl.StickyPlay.from_theorem(EPSILON, psi=0.5, payoff_bound=1, actions=2, outcomes=2), []
@@ -33,7 +31,8 @@ adversaries = {
     "punish likeliest": jl.adversaries.PunishLikeliest(PENNIES),
 }
 for name, environment in (fixed_sequences(ROUNDS) | adversaries).items():
-    mean, bound = regrets(environment, learner, ROUNDS, record).mean(0), bounds[name in adversaries]
+    played = history(environment, learner, ROUNDS, record)
+    mean, bound = np.mean(played.measures["regret"][0], 0), bounds[name in adversaries]
     rows.append(
         {
             "outcomes": name,
@@ -42,10 +41,10 @@ for name, environment in (fixed_sequences(ROUNDS) | adversaries).items():
             "largest share of the bound": (mean / bound).max(),
         }
     )
-    over_time.plot(record, mean, label=name, linewidth=1)
+    jl.plot.regret(played, measure="regret", band=0, label=name, ax=over_time)
 over_time.plot(record, bounds[False], "k-", label="bound, fixed")
 over_time.plot(record, bounds[True], "k--", label="bound, adaptive")
-over_time.set(title=f"The parameters for ε = {EPSILON}", xlabel="round", ylabel="mean weighted regret", ylim=(-0.05, 1))
+over_time.set(title=f"The parameters for ε = {EPSILON}", ylabel="mean weighted regret", ylim=(-0.05, 1))
 over_time.legend(ncols=2, fontsize=9, loc="upper right")
 report.table(rows)
 
@@ -53,7 +52,7 @@ report.table(rows)
 sizes, temperature, recency, slack = np.array([400, 1600, 3200, 12_800]), 5.15e-3, 6.44e-5, 0.025
 printed = jl.StickyPlay(jl.beliefs.LimitedMemory(sizes[:, None], recency), temperature, slack)
 keys = keys[:64]
-found = regrets(adversaries["punish last"], printed, 150_000, [150_000]).mean((1, 2))
+found = history(adversaries["punish last"], printed, 150_000, [150_000]).measures["regret"][0].mean((1, 2))
 bound = np.asarray(jl.bounds.memory_regret(150_000, PENNIES, temperature, printed.memory, slack, adaptive=True))[:, 0]
 by_size.loglog(sizes, found, "o-", label="punish last")
 by_size.loglog(sizes, bound, "k--", label="bound, adaptive")

@@ -12,15 +12,14 @@ random = jl.Stream(np.random.default_rng(0).uniform(size=(STARTS, ROUNDS, 2)))
 tuned = jl.tune(
     lambda stream: -jl.play(stream, learner).regret[0].mean(), random, domains={"payoffs": "unit"}, steps=400
 )
-history = jl.play(tuned.params, learner, record=1).history
-regrets = np.asarray(history.regret[0][:, -1])
+regrets = np.asarray(jl.play(tuned.params, learner).regret[0])
+worst = jl.play(jl.Stream(tuned.params.payoffs[regrets.argmax()]), learner, record=1)
 
 report.axes[0].plot(-tuned.trace, label=f"mean over {STARTS} searches")
 report.axes[0].axhline(bound, color="0.4", linestyle="--", label="bound")
 report.axes[0].set(xlabel="step of ascent", ylabel="average regret")
 report.axes[0].legend(loc="lower right")
-report.axes[1].plot(history.round, history.strategy[0][regrets.argmax(), :, 0])
-report.axes[1].set(xlabel="round of the worst sequence", ylabel="probability of the first action")
+jl.plot.strategies(worst, ax=report.axes[1]).set(xlabel="round of the worst sequence")
 report.table([{"random": -tuned.trace[0], "worst found": regrets.max(), "bound": bound}])
 report.claim(regrets.max() <= bound, "the bound holds")
 report.claim(regrets.max() > 0.8 * bound, "and the sequence reaches four fifths of it")

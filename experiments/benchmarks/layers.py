@@ -82,7 +82,7 @@ def race_fits():
     first, times = {who: seconds(call) for who, call in calls.items()}, take_turns(calls)
     print(f"\n| 144 subjects apart, {name} | Time, s | Ratio | Target | Log-likelihood | First call, s |")
     print("|---|--:|--:|---|--:|--:|")
-    for (who, call), target in zip(calls.items(), ("10×", "", ""), strict=True):
+    for (who, call), target in zip(calls.items(), ("", "10×", ""), strict=True):
         ratio = times["SciPy loop over NumPy, 1 start"] / times[who]
         print(f"| {who} | {times[who]:.2f} | {ratio:.1f}× | {target} | {call().sum():.2f} | {first[who]:.1f} |")
 

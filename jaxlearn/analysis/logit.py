@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxlearn.core.environment import Environment, Moves
 from jaxlearn.core.fields import field
 from jaxlearn.core.values import is_traced, require
-from jaxlearn.engine.mapping import call_each
+from jaxlearn.engine.mapping import search_each
 from jaxlearn.engine.packing import Batch
 from jaxlearn.measures.equilibrium import require_fixed_game
 
@@ -37,7 +37,7 @@ def logit_equilibrium(game: Environment, temperature: Any) -> tuple[Float[Array,
     """
     require(game, Environment, "game", "a jl.Game or another environment")
     require_fixed_game(game, "logit_equilibrium")
-    strategies = call_each(Batch.of(_Solve(game.unnamed(), temperature)))
+    strategies = search_each(Batch.of(_Solve(game.unnamed(), temperature)))
     if not is_traced(strategies) and (lost := np.isnan(strategies[0])).any():
         place = f" at index {np.argwhere(lost)[0, :-1].tolist()}" * (lost.ndim > 1)
         raise FloatingPointError(

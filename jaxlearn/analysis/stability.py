@@ -15,7 +15,7 @@ from jaxlearn.analysis.perturbations import movable
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.sums import move
-from jaxlearn.core.values import float_dtype, is_traced, require
+from jaxlearn.core.values import float_dtype, in_trace, is_traced, require
 from jaxlearn.engine.intervals import Intervals
 from jaxlearn.engine.job import Job
 from jaxlearn.engine.mapping import call_each
@@ -79,7 +79,7 @@ def local_stability(
     if options.get("key") is not None:
         raise TypeError("local_stability takes no key: it linearizes expected play")
     # At a small rate, the eigenvalues' distance from the unit circle is too fine for float32.
-    wide = float_dtype() == np.float64 or not is_traced((environment, learners, at, jax.lax.neg(0.0)))
+    wide = float_dtype() == np.float64 or not in_trace((environment, learners, at))
     with jax.enable_x64(wide):
         job = prepare(environment, learners, *((None, 1.0) if continuous else (1, None)), start=at, **options).job
         result, faults = call_each(Batch.of(_Linearize(job)))

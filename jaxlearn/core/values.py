@@ -83,6 +83,11 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def in_trace(tree: Any) -> bool:
+    """Whether work on `tree` would be traced. Under a caller's `jit` even an operation on constants is."""
+    return is_traced((tree, jax.lax.neg(np.int32(0))))
+
+
 def is_local(tree: Any) -> bool:
     """Whether this process holds every value in `tree`, none of which is traced."""
     arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))

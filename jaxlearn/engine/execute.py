@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from jaxlearn.core.environment import Names
 from jaxlearn.core.memory import check_fits
-from jaxlearn.core.values import Aside, is_local, is_traced
+from jaxlearn.core.values import Aside, in_trace, is_local, is_traced
 from jaxlearn.engine.arguments import describe_setting
 from jaxlearn.engine.devices import run_on_devices
 from jaxlearn.engine.host import run_on_host
@@ -105,8 +105,7 @@ def run_program(
 ) -> tuple[Results, Path]:
     """Runs in spans from a plain call, and as one primitive from a traced one."""
     inputs = [*jobs.arrays, *program.constants]
-    # Under a caller's `jit` even an operation on constants is traced, which the probe detects.
-    traced = is_traced((inputs, recording.stops, jax.lax.neg(np.int32(0)))) or jax.config.jax_disable_jit  # pyright: ignore[reportAttributeAccessIssue]
+    traced = in_trace((inputs, recording.stops)) or jax.config.jax_disable_jit  # pyright: ignore[reportAttributeAccessIssue]
     placement = Placement.of(program, jobs.shape, inputs, wishes, traced)
     if traced:
         return run_traced(program, placement, inputs, recording), placement.path

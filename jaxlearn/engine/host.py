@@ -101,7 +101,7 @@ class _Call:
     def _await(self, array: Array) -> bool:
         """Waits for a span that may be long, and gives up on it if the call is cancelled."""
         began = time.perf_counter()
-        while not array.is_ready():
+        while not array.is_ready():  # pyright: ignore[reportAttributeAccessIssue]
             if self.cancelled.wait((time.perf_counter() - began) * _OVERSLEEP):
                 return False
         return True

@@ -177,3 +177,17 @@ def test_the_lyapunov_exponent_of_a_flow_is_the_growth_at_its_rest_point():
     rest = optimize.brentq(lambda p: p - 1 / (1 + np.exp(-(p - 1.2 * (1 - p)) / 0.8)), 0, 1)
     expected = 0.5 * (-1 + 2.2 * rest * (1 - rest) / 0.8)
     assert jl.analysis.lyapunov_exponent(game, learner, duration=200.0) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_logit_equilibria_of_a_batch_that_is_cut_into_parts(float64):
+    games, temperatures = random_game((2, 3), 23), np.array([[1.0], [0.5], [0.2]])
+    row, column = jl.analysis.logit_equilibrium(games, temperatures)
+    earned = np.einsum("gij,tgj->tgi", games.payoffs[0], column), np.einsum("gij,tgi->tgj", games.payoffs[1], row)
+    for strategy, payoffs in zip((row, column), earned, strict=True):
+        np.testing.assert_allclose(strategy, jax.nn.softmax(payoffs / temperatures[..., None]), atol=1e-9)
+
+    def total(scale):
+        return jl.analysis.logit_equilibrium(games, scale * temperatures)[0][..., 0].sum()
+
+    np.testing.assert_allclose(jax.grad(total)(1.0), (total(1 + 1e-5) - total(1 - 1e-5)) / 2e-5, rtol=1e-6)
