@@ -17,6 +17,7 @@ from jaxlearn.engine.program import Program, count_bytes
 
 # Up to this many, the segments' carries take less memory than replaying one segment does.
 _FEW_SEGMENTS = 32
+_REARRANGEMENTS = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose"})
 
 
 def play_differentiably(
@@ -54,7 +55,9 @@ def play_differentiably(
 
         def play_segment(carry: list[Array], now: tuple[Array, list[Array]]) -> list[Array]:
             counts = now[0] + jnp.arange(length, dtype=jnp.int32)
-            carry = lax.scan(lambda *both: (play_round(*both), None), carry, (counts, now[1]))[0]
+            # A step with loops of its own has its own checkpoints.
+            body = play_round if lanes.loop_bound else _lean(play_round)
+            carry = lax.scan(lambda *both: (body(*both), None), carry, (counts, now[1]))[0]
             return lanes.stage(program.settle, values, carry, now[0])
 
         def play_group(carry: list[Array], now: tuple[Array, list[Array]]) -> list[Array]:
@@ -70,6 +73,15 @@ def play_differentiably(
     # Where the stops are regular, all their rows take no more room than the input itself.
     rows = jax.vmap(read)(dones) if len(stops) * math.prod(shape) <= 2 * most else None
     return lax.scan(play_until, carry, (dones, stops, rows))
+
+
+def _lean(body: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps reverse mode from storing, for each round, a vector that has been spread to the size of a matrix."""
+
+    def worth_storing(primitive: Any, *_: Any, **__: Any) -> bool:
+        return primitive.name not in _REARRANGEMENTS
+
+    return jax.checkpoint(body, prevent_cse=False, policy=worth_storing)  # pyright: ignore[reportPrivateImportUsage]
 
 
 def _replayed(body: Callable[[Any, Any], Any], carry: Any, parts: tuple[Array, Any], stop: Array | None) -> Any:

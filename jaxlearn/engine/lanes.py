@@ -30,6 +30,7 @@ _AXISWISE = frozenset(
     """argmax argmin concatenate cumsum reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rev
     optimization_barrier split squeeze stack unstack""".split()  # noqa: SIM905
 )
+_LARGE_PRODUCT = 128
 
 
 class Lanes(NamedTuple):
@@ -108,7 +109,10 @@ class Lanes(NamedTuple):
             inner = self if any(flags) else self._replace(width=1)
             if (arrays := CONTROL_FLOW[name](inner, equation, inputs)) is not None:
                 return inner.values(arrays)
-        if (simpler := rewrite(equation, flags)) is not None:
+        # With no lanes, the derivatives of a large product are fastest as products.
+        whole = name == "dot_general" and self.differentiable and self.width == 1
+        whole = whole and max(value.array.size for value in inputs) >= _LARGE_PRODUCT
+        if not whole and (simpler := rewrite(equation, flags)) is not None:
             return self.call(simpler, inputs)
 
         bind = functools.partial(self.substitutes.get(name, primitive.bind), **primitive.get_bind_params(params))

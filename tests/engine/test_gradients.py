@@ -151,3 +151,9 @@ def test_a_failed_solve_has_no_value_and_no_derivative():
         return jl.flow(jl.games.chicken(), jl.Hedge(rate), 50.0, max_steps=2).payoff[0]
 
     assert np.isnan(jax.jit(jax.value_and_grad(payoff))(1.0)).all()
+
+
+def test_reverse_mode_stores_no_matrix_for_each_round():
+    games = random_game((23, 23), 40)
+    slope = jax.jit(jax.grad(lambda games: jl.play(games, jl.Hedge(0.1), 64).regret[0].sum()))
+    assert slope.lower(games).compile().memory_analysis().temp_size_in_bytes < 64 * games.payoffs[0].nbytes
