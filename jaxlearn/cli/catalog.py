@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 import jaxlearn as jl
-from jaxlearn.cli.spelling import build, signature
+from jaxlearn.cli.spelling import build, literal, signature
 from jaxlearn.core.values import as_count
 from jaxlearn.engine.packing import Batch
 
@@ -81,6 +81,11 @@ def game_along(spelled: str, axes: Sequence[str], seed: int) -> Any:
 def measures(spelled: Sequence[str] | None) -> dict[str, jl.Measure]:
     """Each measure, by its spelling."""
     return {own.removesuffix("()"): build(own, _MEASURES, {}, "measure") for own in spelled or ()}
+
+
+def starts(spelled: Sequence[str] | None) -> list[Any] | None:
+    """Each player's first strategy, if they are given."""
+    return [literal(own, "start") for own in spelled] if spelled else None
 
 
 def learners(spelled: Sequence[str]) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -52,13 +53,15 @@ class Command(TyperCommand):
 
 def output_file(path: Path | None, *inputs: Path | None) -> contextlib.AbstractContextManager[Path | None]:
     """Gives a draft of the output, if there is to be one."""
-    if (
-        path is not None
-        and path.exists()
-        and any(own is not None and own.exists() and path.samefile(own) for own in inputs)
-    ):
-        raise ValueError(f"{path} is an input: choose another file for the output")
+    require_not_an_input(path, *inputs)
     return contextlib.nullcontext() if path is None else replacing(path)
+
+
+def require_not_an_input(path: Path | None, *inputs: Path | str | None) -> None:
+    """An input may be a spelled game, which is no file and may be too long to name one."""
+    files = [own for own in inputs if own is not None and os.path.exists(own)]
+    if path is not None and path.exists() and any(map(path.samefile, files)):
+        raise ValueError(f"{path} is an input: choose another file for the output")
 
 
 def split_names(given: list[str] | None) -> list[str]:

@@ -8,7 +8,6 @@ import typer
 
 import jaxlearn as jl
 from jaxlearn.cli.common import AsJson, Learners, Measures, Starts, echo_json
-from jaxlearn.cli.spelling import literal
 
 _LEAST_BYTES_PER_RUN = 100
 
@@ -76,7 +75,7 @@ def _run(
     from jaxlearn.reports import text
 
     chosen, learners = catalog.game(game), catalog.learners(learner)
-    starts = [literal(spelled, "start") for spelled in start] if start else None
+    starts = catalog.starts(start)
     seed = 0 if seed is None and runs is not None else seed
     key = None if seed is None else _keys(seed, runs)
     if key is not None and runs is not None:

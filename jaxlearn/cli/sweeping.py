@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import jaxlearn as jl
-from jaxlearn.cli.common import AsJson, Learners, Measures, Starts, echo_json
+from jaxlearn.cli.common import AsJson, Learners, Measures, Starts, echo_json, require_not_an_input
 from jaxlearn.cli.spelling import build, literal
 
 _MOST_VALUES = 1_000_000
@@ -48,12 +48,7 @@ def sweep(
 
     if (rounds is None) == (duration is None):
         raise ValueError("give either --rounds or --duration")
-    if (
-        output is not None
-        and output.exists()
-        and any(Path(own).exists() and output.samefile(own) for own in games if len(own) < 1000)
-    ):
-        raise ValueError(f"{output} is an input: choose another file for the output")
+    require_not_an_input(output, *games)
     axes = dict(map(_axis, over or []))
     if len(axes) < len(over or []) or len(set(games)) < len(games):
         raise ValueError("each axis and each game must be given once")
@@ -62,7 +57,7 @@ def sweep(
         if len(games) == 1
         else {own: catalog.game(own, game_seed) for own in games}
     )
-    starts = [literal(spelled, "start") for spelled in start] if start else None
+    starts = catalog.starts(start)
     with contextlib.nullcontext() if output is None else saving(output) as write:
         results = jl.sweep(
             environment, catalog.learners(learner), rounds, duration=duration, over=axes, seeds=seeds, start=starts,

@@ -161,3 +161,11 @@ def test_an_interrupted_sweep_leaves_the_old_file_and_no_other(tmp_path):
         finally:
             process.kill()
     assert [own.read_text() for own in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_sweep_replaces_an_old_output_but_never_its_game(tmp_path):
+    jl.write_game(jl.games.chicken(), path := tmp_path / "game.csv")
+    options, before = ("--learner", "Hedge(0.1)", "--rounds", "5", "--output", str(path)), path.read_bytes()
+    assert "is an input" in call("sweep", str(path), *options).stderr and path.read_bytes() == before
+    too_long_for_a_name = f"symmetric({[[1.25] * 9] * 9})"
+    assert call("sweep", too_long_for_a_name, *options).exit_code == 0 and path.read_bytes() != before
