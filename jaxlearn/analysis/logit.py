@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxlearn.core.draws import irregular
 from jaxlearn.core.environment import Environment, Moves
 from jaxlearn.core.fields import field
 from jaxlearn.core.values import is_traced, require
@@ -55,7 +56,7 @@ class _Solve(eqx.Module):
         uniform = jnp.concatenate([jnp.full(shape, -np.log(shape[-1])).ravel() for shape in shapes])
         fixed = jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if eqx.is_array(leaf) else leaf, self)
         # Measuring payoffs by how much they can differ makes the steps independent of their unit.
-        tilted = jnp.sin(jnp.arange(len(uniform), dtype=uniform.dtype) ** 2)
+        tilted = irregular(len(uniform), 0)
         unit = jnp.max(jnp.stack([jnp.abs(own).max() for k in (0, 3, -3) for own in fixed._payoffs(k * tilted)]))
         unit = jnp.where(unit > 0, unit, 1)
         logs = _follow(lambda point: fixed._miss(point[:-1], point[-1] / unit), uniform, unit / fixed.temperature)

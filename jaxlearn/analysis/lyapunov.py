@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxlearn.analysis.perturbations import movable
+from jaxlearn.core.draws import irregular
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.fields import field
 from jaxlearn.core.learner import Learner
@@ -57,16 +58,13 @@ def lyapunov_exponent(
         raise TypeError(f"lyapunov_exponent takes no {unusable[0]}=: it follows one deterministic run")
     # A flow's tangent is rescaled where it would record.
     call = prepare(environment, learners, rounds, duration, **options | ({} if duration is None else {"record": 1.0}))
-    job, steps = call.job, call.plan(0).recording.rounds
+    job, recording = call.job, call.plan(0).recording.unrecorded()
     if isinstance(job, Intervals):
         job = dataclasses.replace(job, differentiated=constant(np.True_))
-    if not steps or (duration is not None and not is_traced(duration) and not duration):
+    if not recording.rounds or (duration is not None and not is_traced(duration) and not duration):
         raise ValueError("an exponent needs a run that is not empty")
-    jobs = Batch.of(_Tangent(job, constant(np.int32(steps)), burn_in))
-    program = Program.of(jobs)
-    (exponents,) = gather(
-        run_program(program, jobs, call.plan(0).recording.unrecorded(), progress, call.wishes)[0].report
-    )
+    jobs = Batch.of(_Tangent(job, constant(np.int32(recording.rounds)), burn_in))
+    (exponents,) = gather(run_program(Program.of(jobs), jobs, recording, progress, call.wishes)[0].report)
     if not is_traced(exponents) and (failed := np.isnan(exponents)).any():
         raise FloatingPointError(
             f"{failed.sum():,} of {failed.size:,} runs, or their tangents, went non-finite or could not be solved"
@@ -97,7 +95,7 @@ class _Tangent(eqx.Module):
         parts, structure = jax.tree.flatten(movable(self.job, carry))
         if not parts:
             raise TypeError("an exponent needs learners whose states hold real numbers")
-        tilts = [jnp.sin((i + jnp.arange(1.0, own.size + 1)) ** 2).reshape(own.shape) for i, own in enumerate(parts)]
+        tilts = [irregular(own.size, i + 1).reshape(own.shape) for i, own in enumerate(parts)]
         units = [[jnp.full_like(own, i == j) for j, own in enumerate(parts)] for i in range(len(parts))]
         probes = jax.tree.map(lambda *cases: jnp.stack(cases), *map(structure.unflatten, (tilts, *units)))
 

@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Complex, Float
 
 from jaxlearn.analysis.perturbations import movable
+from jaxlearn.core.draws import irregular
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.sums import move
@@ -138,7 +139,7 @@ def _has_kink(observe: Callable[[Array], Array], state: Array, seen: Array, slop
     """Whether a small real nudge, either way, does other than the slopes predict."""
     small, steepest = jnp.finfo(state.dtype).eps ** 0.4, jnp.abs(slopes).max((0, 1))
     scales = jnp.minimum(1 / steepest, jnp.abs(state).max() + (jnp.abs(state).max() == 0))
-    nudge = small * scales * jnp.sin(jnp.arange(1, len(state) + 1, dtype=state.dtype) ** 2)
+    nudge = small * scales * irregular(len(state))
     misses = jax.lax.map(
         lambda own: observe(own) - seen - jnp.sum(slopes * own[None, None], -1), jnp.stack([nudge, -nudge])
     )

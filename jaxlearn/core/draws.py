@@ -115,3 +115,8 @@ def scored(action: Int[Array, "..."]) -> Int[Array, "..."]:
 
 
 SCORED = "scored"
+
+
+def irregular(count: int, first: int = 1) -> Float[Array, " count"]:
+    """Fixed numbers in [-1, 1] with no pattern, for a direction that no symmetry of a game can hide from."""
+    return jnp.sin(jnp.arange(first, first + count, dtype=float_dtype()) ** 2)

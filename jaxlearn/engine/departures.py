@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.core import eval_jaxpr
 from jaxtyping import Array
 
+from jaxlearn.core.draws import irregular
 from jaxlearn.core.graph import has_forward_mode
 from jaxlearn.engine.solver import error_order
 
@@ -37,8 +38,7 @@ def step_for_derivatives(
 
     def fastest() -> Array:
         # Two products with the Jacobian, from a direction with no symmetry, estimate its fastest rate.
-        probe = jnp.sin(jnp.arange(1, states + 1, dtype=origin.dtype) ** 2)
-        return jnp.sqrt(jnp.max(jnp.abs(product(product(probe)))))
+        return jnp.sqrt(jnp.max(jnp.abs(product(product(irregular(states))))))
 
     def fastest_alive() -> Array:
         # An implicit solver is chosen for its long steps on fast rates, so those count only until they have died away.

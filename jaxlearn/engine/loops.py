@@ -65,7 +65,7 @@ def play_tuned(
     entries = jax.tree.map(lambda own: lax.broadcast(own, stops.shape), _joined(blank) if joins else blank)
     if not as_kernel:
         carry, _, entries = loop(carry, entries)
-    elif len(stops) > 1:
+    elif joins:
         carry, _, entries = kernel.as_one_kernel(loop, carry, room=[entries])
     else:
         carry, _, entries = kernel.as_one_kernel(functools.partial(loop, entries=entries), carry)

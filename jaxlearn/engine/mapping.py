@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.core.values import in_trace, is_local
-from jaxlearn.engine.packing import Batch, Skeleton
+from jaxlearn.engine.packing import Batch, Skeleton, source_index
 from jaxlearn.engine.placement import default_device
 
 _GROUP, _SPAN = 8, 64
@@ -43,11 +43,9 @@ def _call_members(
     skeleton: Skeleton, ranks: tuple[int, ...], shape: tuple[int, ...], arrays: list[Array], members: Array
 ) -> Any:
     def call(member: Array) -> Any:
-        place = jnp.unravel_index(member, shape)
-
         def own(array: Array, rank: int) -> Array:
             batch = array.shape[: array.ndim - rank]
-            return array[*(index % size for index, size in zip(place[len(shape) - len(batch) :], batch, strict=True))]
+            return array.reshape(math.prod(batch), *array.shape[len(batch) :])[source_index(member, shape, batch)]
 
         return skeleton.unpack(list(map(own, arrays, ranks)))()
 

@@ -1,5 +1,6 @@
 """Splits pytrees into plain arrays, which may change between calls, and a skeleton, which is compiled in."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -119,3 +120,14 @@ def _common_shape(leaves: list[fields.Leaf]) -> tuple[int, ...]:
     if 0 in shape:
         raise ValueError(f"the batch is empty: its shape is {shape}")
     return shape
+
+
+def source_index(runs: Array, shape: tuple[int, ...], batch: tuple[int, ...]) -> Array:
+    """The flat index into `batch` of each run of `shape`, the shape that it broadcasts to."""
+    if math.prod(batch) == math.prod(shape):
+        return runs
+    index = jnp.zeros_like(runs)
+    for axis, size in enumerate(batch, start=len(shape) - len(batch)):
+        if size > 1:
+            index = index * size + runs // math.prod(shape[axis + 1 :]) % size
+    return index

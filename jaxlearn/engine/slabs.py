@@ -15,6 +15,7 @@ from jaxlearn.engine.checkpoints import play_differentiably
 from jaxlearn.engine.lanes import Lanes
 from jaxlearn.engine.layout import Layout
 from jaxlearn.engine.loops import play_tuned
+from jaxlearn.engine.packing import source_index
 from jaxlearn.engine.program import Program
 
 
@@ -76,7 +77,7 @@ def _fetch(
         batch, own = array.shape[: array.ndim - rank], array.shape[array.ndim - rank :]
         if math.prod(batch) == 1:
             return Value(array.reshape(own), False)
-        flat, source = array.reshape(math.prod(batch), *own), _source(runs, layout.shape, batch)
+        flat, source = array.reshape(math.prod(batch), *own), source_index(runs, layout.shape, batch)
         if width == 1:
             return Value(lax.dynamic_index_in_dim(flat, source[0], keepdims=False), False)
         return Value(_runs_last(flat.at[source].get(mode="promise_in_bounds", wrap_negative_indices=False)), True)
@@ -85,17 +86,6 @@ def _fetch(
         gather(array, rank) if any(graph.inputs[index] in graph.reads for graph in graphs) else None
         for index, (array, rank) in enumerate(zip(inputs, program.ranks, strict=True))
     ]
-
-
-def _source(runs: Array, shape: tuple[int, ...], batch: tuple[int, ...]) -> Array:
-    """The flat index into `batch` of each run of `shape`, the shape that it broadcasts to."""
-    if math.prod(batch) == math.prod(shape):
-        return runs
-    index = jnp.zeros_like(runs)
-    for axis, size in enumerate(batch, start=len(shape) - len(batch)):
-        if size > 1:
-            index = index * size + runs // math.prod(shape[axis + 1 :]) % size
-    return index
 
 
 def _runs_last(array: Array) -> Array:

@@ -26,8 +26,6 @@ class Graph(Environment):
 
     def _count_players(self, players: Any) -> int:
         """Checks the edges, and returns the number of players, which by default is the least that they need."""
-        if self.edges.shape[-1] != 2 or not self.edges.size:
-            raise ValueError(f"edges must list pairs of players, in shape (*batch, edges, 2), got {self.edges.shape}")
         if is_traced(self.edges):
             return as_count(self.edges if players is None else players, "players", least=2)
         edges = np.asarray(self.edges)
@@ -147,7 +145,7 @@ class Network(Graph):
 
 def _as_edges(edges: Any) -> Array:
     edges = as_array(edges, "edges", "index")
-    if edges.ndim < 2:
+    if edges.ndim < 2 or edges.shape[-1] != 2 or not edges.size:
         raise ValueError(f"edges must list pairs of players, in shape (*batch, edges, 2), got {edges.shape}")
     return edges
 

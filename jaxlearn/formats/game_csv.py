@@ -120,8 +120,7 @@ def _profile_table(rows: Rows, title: str, decimal: str | None, delimiter: str) 
     if len(header) % 2 or not all(header) or not body or all(map(looks_numeric, header[players:])):
         raise ValueError(
             f"row {top}: expected either cells that hold both players' payoffs, such as '3, 2', or a header with a "
-            "column "
-            "for each player's action and then one for each player's payoff"
+            "column for each player's action and then one for each player's payoff"
         )
     columns = list(zip(*(cells for _, cells in body), strict=True))
     codes, labels = [], []

@@ -11,8 +11,6 @@ from jaxlearn.core.values import as_array, require_choice
 from jaxlearn.engine.run import History, Run
 from jaxlearn.plot import style
 
-_MOST_ACTIONS = len(style.COLORS)
-
 
 def regret(
     run: Run | History,
@@ -72,7 +70,7 @@ def strategies(
     (times, unit), share = style.clock(history), float(as_array(band, "band", "unit"))
     runs = style.by_run(history, history.average if average else history.strategy, player, vectors=True)
     begun = (times > 0) | (not average)
-    for action in sorted(np.argsort(-runs.mean((0, 1)), kind="stable")[:_MOST_ACTIONS]):
+    for action in _most_played(runs.mean((0, 1))):
         style.band(
             ax, times[begun], runs[:, begun, action], share, label=style.literal(history.names.actions[player][action])
         )
@@ -103,7 +101,7 @@ def fitted(fit: Any, choices: Any = None, *, window: int | None = None, ax: Axes
     observed = pooled(np.eye(predicted.shape[1])[choices.actions[:, rounds]])
     times = pooled(rounds[None, :, None] + 1.0)
     handles = []
-    for action in sorted(np.argsort(-observed.mean(0), kind="stable")[:_MOST_ACTIONS]):
+    for action in _most_played(observed.mean(0)):
         color = style.next_color(ax)
         handles += ax.plot(times, predicted[:, action], color=color, label=style.literal(choices.action_names[action]))
         ax.plot(times, observed[:, action], "o", color=color, markersize=4)
@@ -114,3 +112,8 @@ def fitted(fit: Any, choices: Any = None, *, window: int | None = None, ax: Axes
     ax.set(xlabel="round", ylabel="share of choices", ylim=(0, None))
     ax.legend(handles=handles, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
+
+
+def _most_played(shares: np.ndarray) -> list[int]:
+    """As many actions as there are colors, in their own order."""
+    return sorted(np.argsort(-shares, kind="stable")[: len(style.COLORS)])
