@@ -1,0 +1,168 @@
+"""Walks a graph, and emits each of its nodes by the rule for its primitive."""
+
+import collections
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxlearn.compiler import control, indexing, reductions, scalars, views
+from jaxlearn.compiler.arrays import MOST_IN_REGISTERS, Array, External, Index, Lazy, Registers, fits_registers
+from jaxlearn.compiler.graph import Block, Node, Variable
+from jaxlearn.compiler.ir import INT64, Code, Unsupported, Value
+from jaxlearn.compiler.nests import Nests
+
+RULES: dict[str, Callable[..., Any]] = views.RULES | indexing.RULES | reductions.RULES
+
+# LLVM takes about a second for every 20,000 instructions, and longer beyond.
+MOST_INSTRUCTIONS = 200_000
+# A formula is stored once it is this long, which bounds the depth of Python's stack.
+_LONGEST_FORMULA = 100
+
+
+class Emitter(Nests):
+    """Emits a function.
+
+    Attributes:
+        varying: The variables that may differ between the runs of a block.
+        results: Where the function's results go.
+    """
+
+    # A scan's rows are collected in scratch memory up to this size, and beyond it go straight to the result.
+    LARGEST_STAGED_RESULT = 1024
+
+    def __init__(self, code: Code, scratch: Value, stop: Value, lanes: int, vector_lanes: int) -> None:
+        super().__init__(code, scratch, lanes, vector_lanes)
+        self.varying: set[Variable] = set()
+        self.results: dict[Variable, External] = {}
+        self.exit = code.label()
+        self._stop = stop
+
+    def block(self, block: Block, arguments: Sequence[Array], given: Sequence[Variable] = ()) -> list[Array]:
+        """Emits a block, and returns its results. It is the last to read the outer variables that it is `given`."""
+        reads = [(node.inputs, node.captured()) for node in block.nodes]
+        uses = collections.Counter(block.results)
+        for inputs, captured in reads:
+            uses.update(inputs)
+            uses.update(captured * 2)  # A loop may read it any number of times.
+        left = uses.copy()
+        own = {*block.defined(), *given}
+
+        def bind(variables: Sequence[Variable], arrays: Sequence[Array]) -> None:
+            self.live |= {variable: array for variable, array in zip(variables, arrays, strict=True) if uses[variable]}
+            for variable in filter(uses.get, variables):
+                self.live[variable] = self._settled(self.live[variable], uses[variable])
+
+        def forget(variables: Sequence[Variable]) -> None:
+            for variable in variables:
+                if variable in own and not left[variable]:
+                    self.live.pop(variable, None)
+
+        forget(given)
+        reserved = len(self.reserved)
+        self.reserved += [buffer for array in arguments for buffer in array.buffers]
+        bind(block.parameters, arguments)
+        for node, (inputs, captured) in zip(block.nodes, reads, strict=True):
+            del self.reserved[reserved:]
+            arrays = [self._read(variable) for variable in inputs]
+            self.reserved += [buffer for array in arrays for buffer in array.buffers]
+            left.subtract(inputs)
+            forget(inputs)
+            left.subtract(captured * 2)
+            dying = [variable for variable in captured if variable in own and not left[variable]]
+            outputs = self._node(node, arrays, dying)
+            forget(dying)
+            bind(node.outputs, outputs)
+            if self.code.size > MOST_INSTRUCTIONS:
+                raise Unsupported(f"it takes over {MOST_INSTRUCTIONS:,} instructions")
+
+        results = [self._read(variable) for variable in block.results]
+        del self.reserved[reserved:]
+        self.reserved += [buffer for array in results for buffer in array.buffers]
+        left.subtract(block.results)
+        forget(block.results)
+        return results
+
+    @contextlib.contextmanager
+    def repeating(self) -> Iterator[None]:
+        """Encloses one turn of a loop of the function, which begins by checking whether the caller wants to stop."""
+        flag = self.code.emit(f"load volatile i64, {self._stop.typed}", INT64)
+        self.code.jump_if(flag.ne(0), self.exit)
+        self.depth += 1
+        yield
+        self.depth -= 1
+
+    def _read(self, variable: Variable) -> Array:
+        if variable not in self.live:
+            assert variable.constant is not None and variable.size <= MOST_IN_REGISTERS
+            values = [self.code.constant(number, variable.dtype) for number in variable.constant.flat]
+            return Registers(self, variable.shape, variable.dtype, values)
+        return self.live[variable]
+
+    def _settled(self, array: Array, uses: int) -> Array:
+        """Computes an array now, unless it is better computed where it is read."""
+        if fits_registers(array.shape, array.varying):
+            return array if isinstance(array, Registers) else self.computed(array)
+        return self.store(array) if array.cost and (uses > 1 or array.cost > _LONGEST_FORMULA) else array
+
+    def _node(self, node: Node, arrays: list[Array], dying: Sequence[Variable]) -> Sequence[Array]:
+        if node.name == "cond":
+            return control.emit_cond(self, node, arrays[0], dying)
+        if node.blocks:
+            return (control.emit_scan if node.name == "scan" else control.emit_while)(self, node, arrays)
+        if node.name in scalars.FUNCTIONS:
+            return self._elementwise(node, arrays)
+        results = RULES[node.name](self, *arrays, **node.params)
+        return [results] if isinstance(results, Array) else results
+
+    def _elementwise(self, node: Node, arrays: list[Array]) -> Sequence[Array]:
+        shape = node.outputs[0].shape
+        operands = [array if array.shape == shape else self.cheap(array) for array in arrays]
+
+        def entry(index: Index) -> Any:
+            values = [array.at(_broadcast(index, array)) for array in operands]
+            return scalars.FUNCTIONS[node.name](*values, **node.params)
+
+        # A view of a vector as a matrix has no layout worth following.
+        stored = [array for array in operands if array.shape == shape and array.buffers - array.shuffles]
+        axis = stored[0].axis if stored else None
+        formula = Lazy(shape, node.outputs[0].dtype, entry, operands, axis, scalars.cost(node.name), entrywise=True)
+        if len(node.outputs) == 1:
+            return [formula]
+        return self.tabulate(shape, [output.dtype for output in node.outputs], entry, formula)
+
+
+def _broadcast(index: Index, array: Array) -> Index:
+    return [0 if size == 1 else position for position, size in zip(index, array.shape, strict=False)]
+
+
+def check_node(node: Node) -> None:
+    """Raises unless the emitter knows the node's primitive, all of its parameters and its dtypes."""
+    for variable in (*node.inputs, *node.outputs):
+        check_dtype(variable.dtype)
+    if node.blocks:
+        return
+    if node.name in scalars.FUNCTIONS:
+        check_call(node.name, scalars.FUNCTIONS[node.name], len(node.inputs), tuple(node.params))
+    elif node.name in RULES:
+        check_call(node.name, RULES[node.name], 1 + len(node.inputs), tuple(node.params))
+    else:
+        raise Unsupported(f"it uses the primitive {node.name}")
+
+
+def check_dtype(dtype: Any) -> None:
+    known = isinstance(dtype, np.dtype) and (dtype.kind in "biu" or dtype in (np.float32, np.float64))
+    if not known:
+        raise Unsupported(f"it uses the dtype {dtype}")
+
+
+@functools.cache
+def check_call(name: str, rule: Callable[..., Any], operands: int, params: tuple[str, ...]) -> None:
+    """A parameter that a new version of JAX adds may change what a primitive means."""
+    try:
+        inspect.signature(rule).bind(*[None] * operands, **dict.fromkeys(params))
+    except TypeError:
+        raise Unsupported(f"it gives {name} operands or parameters that are unknown: {', '.join(params)}") from None

@@ -1,0 +1,261 @@
+"""Reductions and matrix products. JAX leaves the order of their terms open, so it is chosen for speed."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.lax import Precision
+
+from jaxlearn.compiler import scalars
+from jaxlearn.compiler.arrays import (
+    SHORTEST_VECTOR,
+    Array,
+    Index,
+    Lazy,
+    Registers,
+    Shape,
+    fits_registers,
+    vector_axis,
+)
+from jaxlearn.compiler.ir import BOOL, Cell, Unsupported, Value, where
+from jaxlearn.compiler.nests import Nests
+
+Combine = Callable[[Value, Value], Value]
+
+# Reductions of about this many instructions in all are written out.
+_UNROLLED_COST = 256
+# This many totals at once hide the latency of an addition, and fit in any processor's registers.
+_TOTALS = 8
+# A row at least this long repays the sum across its lanes.
+_LONG_ROW = 64
+# A float32 sum of more terms than this is taken in stages, or its rounding would grow with their number.
+_LONGEST_CHAIN = 1024
+
+
+class _Reduction(NamedTuple):
+    """For each index of `shape`, combines `term(index, rest)` over every index `rest` of `inner`.
+
+    The lanes go along `axis` of the result, or `inner_axis` of the terms, or neither.
+    """
+
+    shape: Shape
+    inner: Shape
+    dtype: np.dtype
+    varying: bool
+    term: Callable[[Index, Index], Value]
+    cost: int
+    combine: Combine
+    identity: Any
+    axis: int | None = None
+    inner_axis: int | None = None
+
+
+def _emit(nests: Nests, reduction: _Reduction) -> Array:
+    shape = reduction.shape
+    if not math.prod(reduction.inner):
+        return nests.filled(shape, nests.code.constant(reduction.identity, reduction.dtype))
+    if fits_registers(shape, reduction.varying):
+        totals = _totals(nests, reduction, [(index, None) for index in np.ndindex(shape)], 1)
+        return Registers(nests, shape, reduction.dtype, totals)
+
+    layout = None if reduction.varying else reduction.axis
+    if layout is None and not reduction.varying:
+        layout = vector_axis(shape)
+    target = nests.empty(shape, reduction.dtype, reduction.varying, layout)
+    along = int(np.argmax(shape)) if reduction.axis is None else reduction.axis
+    length = shape[along]
+    lanes = 1 if reduction.axis is None else nests.lanes_along(length)
+    # Short or costly terms keep the processor busy by themselves.
+    count = _TOTALS if math.prod(reduction.inner) > _TOTALS and reduction.cost <= 4 else 1
+    whole = length - length % (count * lanes)
+
+    def write(others: Index, firsts: Sequence[Any], end: int) -> None:
+        places = []
+        for first in firsts:
+            with nests.position(first, lanes, end) as position:
+                places.append(((*others[:along], position, *others[along:]), nests.tail))
+        for (index, _), total in zip(places, _totals(nests, reduction, places, lanes), strict=True):
+            target.put(index, total)
+
+    def row(others: Index) -> None:
+        if whole:
+            with nests.code.loop(whole, count * lanes) as first:
+                write(others, [first + lanes * i for i in range(count)], whole)
+        if whole < length:
+            write(others, range(whole, length, lanes), length)
+
+    nests.each((*shape[:along], *shape[along + 1 :]), row, cost=_UNROLLED_COST)
+    return target.again()
+
+
+def _totals(
+    nests: Nests, reduction: _Reduction, places: Sequence[tuple[Index, Value | None]], lanes: int
+) -> list[Value]:
+    """The results at several indices, each with its mask of lanes, from one pass over the terms."""
+    inner = reduction.inner
+    combine = reduction.combine
+
+    def term(place: tuple[Index, Value | None], rest: Index) -> Value:
+        index, tail = place
+        if reduction.inner_axis is not None:
+            value = reduction.term(index, rest)
+            return value if nests.tail is None else where(nests.tail, value, reduction.identity)
+        nests.tail = tail
+        value = reduction.term(index, rest)
+        nests.tail = None
+        return value
+
+    if reduction.inner_axis is None and math.prod(inner) * len(places) * reduction.cost <= _UNROLLED_COST:
+        # Several results are independent work already, and a chain lets each product fuse with its sum.
+        fold = functools.reduce if len(places) > 1 else _pairwise
+        return [fold(combine, [term(place, rest) for rest in np.ndindex(inner)]) for place in places]
+
+    if reduction.varying:
+        lanes = nests.lanes
+    elif reduction.inner_axis is not None:
+        lanes = nests.lanes_along(inner[reduction.inner_axis])
+    identity = nests.code.constant(reduction.identity, reduction.dtype).spread(lanes)
+    long_sum = combine is scalars.add and reduction.dtype.kind == "f" and math.prod(inner) > _LONGEST_CHAIN
+    totals = [Cell(identity) for _ in places]
+    errors = [Cell(identity) for _ in places] if long_sum else []
+
+    def accumulate(rest: Index) -> None:
+        for number, (place, total) in enumerate(zip(places, totals, strict=True)):
+            before = total.get()
+            value = term(place, rest)
+            if long_sum:
+                _add_compensated(total, errors[number], value)
+            else:
+                total.set(combine(before, value))
+
+    nests.each(inner, accumulate, reduction.inner_axis, cost=len(places) * (reduction.cost + 1))
+    results = [total.get() for total in totals]
+    if long_sum:
+        pairs = zip(results, errors, strict=True)
+        results = [where(abs(total) < np.inf, total + error.get(), total) for total, error in pairs]
+    return results if reduction.inner_axis is None else [_across_lanes(combine, total) for total in results]
+
+
+def _add_compensated(total: Cell, error: Cell, term: Value) -> None:
+    """Collects what rounding drops apart from the total, so that the next term waits for one addition only."""
+    before = total.get()
+    after = before + term
+    total.set(after)
+    error.set(error.get() + (term - (after - before)))
+
+
+def _pairwise(combine: Combine, terms: Sequence[Value]) -> Value:
+    half = len(terms) // 2
+    return combine(_pairwise(combine, terms[:half]), _pairwise(combine, terms[half:])) if half else terms[0]
+
+
+def _across_lanes(combine: Combine, total: Value) -> Value:
+    while total.lanes > 1:
+        half = total.lanes // 2
+        total = combine(total.shuffled(range(half)), total.shuffled(range(half, total.lanes)))
+    return total
+
+
+def _extreme(larger: bool, x: Value, y: Value) -> Value:
+    """Keeps a NaN, in two instructions. Unlike `lax.max`, it may return either zero when both are there."""
+    chosen = where(x > y if larger else x < y, x, y)
+    return where(x.ne(x), x, chosen) if x.dtype.kind == "f" else chosen
+
+
+def _lowest(dtype: np.dtype) -> Any:
+    if dtype == BOOL:
+        return False
+    return -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+
+
+def _highest(dtype: np.dtype) -> Any:
+    if dtype == BOOL:
+        return True
+    return np.inf if dtype.kind == "f" else np.iinfo(dtype).max
+
+
+def _reduce(
+    combine: Combine, identity: Callable[[np.dtype], Any], nests: Nests, array: Array, *, axes: Sequence[int]
+) -> Array:
+    kept = [axis for axis in range(len(array.shape)) if axis not in axes]
+    order = np.argsort([*kept, *axes]).tolist()
+    along = None if array.varying else array.axis
+    shape = tuple(array.shape[axis] for axis in kept)
+    reduction = _Reduction(
+        shape=shape,
+        inner=tuple(array.shape[axis] for axis in axes),
+        dtype=array.dtype,
+        varying=array.varying,
+        term=lambda index, rest: array.at([(*index, *rest)[place] for place in order]),
+        cost=array.cost + 1,
+        combine=combine,
+        identity=identity(array.dtype),
+        axis=kept.index(along) if along in kept else None,
+        inner_axis=list(axes).index(along) if along in axes else None,
+    )
+    return _emit(nests, reduction)
+
+
+def _dot_general(
+    nests: Nests, left: Array, right: Array, *, dimension_numbers: Any, precision: Any, preferred_element_type: Any
+) -> Array:
+    if precision is not None and not all(isinstance(own, Precision) for own in np.ravel([precision])):
+        raise Unsupported("it asks for a particular algorithm of matrix product")
+    contracted, paired = dimension_numbers
+    dtype = np.dtype(preferred_element_type or np.result_type(left.dtype, right.dtype))
+    operands = [nests.cheap(left), nests.cheap(right)]
+
+    # Each axis of an operand gets its place in the result's index followed by the terms'.
+    shape = [left.shape[axis] for axis in paired[0]]
+    places: list[dict[int, int]] = []
+    for side, operand in enumerate(operands):
+        places.append({axis: place for place, axis in enumerate(paired[side])})
+        for axis, size in enumerate(operand.shape):
+            if axis not in paired[side] and axis not in contracted[side]:
+                places[side][axis] = len(shape)
+                shape.append(size)
+    for side in range(2):
+        places[side] |= {axis: len(shape) + place for place, axis in enumerate(contracted[side])}
+
+    def term(index: Index, rest: Index) -> Value:
+        whole = (*index, *rest)
+        pairs = zip(operands, places, strict=True)
+        factors = [operand.at([whole[own[axis]] for axis in range(len(own))]) for operand, own in pairs]
+        return scalars.multiply(*(scalars.convert(factor, new_dtype=dtype) for factor in factors))
+
+    inner = tuple(left.shape[axis] for axis in contracted[0])
+    if math.prod(inner) == 1:
+        return Lazy(tuple(shape), dtype, lambda index: term(index, (0,) * len(inner)), operands, cost=1)
+    varying = left.varying or right.varying
+    reduction = _Reduction(tuple(shape), inner, dtype, varying, term, 2, scalars.add, 0)
+    side = int(right.size > left.size)
+    along = None if varying else _product_axis(nests, operands[side], contracted[side])
+    if along is not None:
+        place = places[side][along]
+        reduction = reduction._replace(**{"axis": place} if place < len(shape) else {"inner_axis": place - len(shape)})
+    return _emit(nests, reduction)
+
+
+def _product_axis(nests: Nests, matrix: Array, contracted: Sequence[int]) -> int | None:
+    """The axis of the larger operand that the lanes go along."""
+    if matrix.axis not in contracted or matrix.depth == nests.depth:
+        return matrix.axis
+    # A matrix that a loop reads again and again is worth transposing, to save the sums across lanes.
+    free = [size if axis not in contracted else 0 for axis, size in enumerate(matrix.shape)]
+    if max(free) >= SHORTEST_VECTOR and matrix.shape[matrix.axis] < min(_LONG_ROW, 2 * max(free) + nests.vector_lanes):
+        return int(np.argmax(free))
+    return matrix.axis
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    "dot_general": _dot_general,
+    "reduce_and": functools.partial(_reduce, Value.__and__, lambda dtype: ~np.zeros((), dtype)[()]),
+    "reduce_max": functools.partial(_reduce, functools.partial(_extreme, True), _lowest),
+    "reduce_min": functools.partial(_reduce, functools.partial(_extreme, False), _highest),
+    "reduce_or": functools.partial(_reduce, Value.__or__, lambda _: 0),
+    "reduce_prod": functools.partial(_reduce, scalars.multiply, lambda _: 1),
+    "reduce_sum": functools.partial(_reduce, scalars.add, lambda _: 0),
+    "reduce_xor": functools.partial(_reduce, Value.__xor__, lambda _: 0),
+}
