@@ -92,6 +92,7 @@ class Array(abc.ABC):
     Attributes:
         axis: The axis along which neighbors are cheapest to read, if it is uniform and has a long one.
         cost: Roughly how many instructions it takes to compute an entry, beyond reading what is stored.
+        height: How many views and formulas lie between it and what is stored.
         depth: How many loops of the function were open when it last changed.
         buffers: The scratch memory that it reads.
         shuffles: Those of `buffers` that it reads other than entry for entry.
@@ -102,6 +103,7 @@ class Array(abc.ABC):
     varying: bool
     axis: int | None = None
     cost: int = 0
+    height: int = 0
     depth: int = 0
     buffers: frozenset["Buffer"] = frozenset()
     shuffles: frozenset["Buffer"] = frozenset()
@@ -137,6 +139,7 @@ class Lazy(Array):
         self.axis = axis if axis is not None and shape[axis] >= SHORTEST_VECTOR else vector_axis(shape)
         self.varying = any(source.varying for source in sources)
         self.cost = cost + sum(source.cost for source in sources)
+        self.height = 1 + max((source.height for source in sources), default=0)
         self.depth = max((source.depth for source in sources), default=0)
         self._entry = entry
         for source in sources:

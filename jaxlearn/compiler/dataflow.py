@@ -93,10 +93,14 @@ def _with_late_updates(nodes: Sequence[Node]) -> list[Node]:
     waiting: dict[Variable, Node] = {}
 
     def place(node: Node) -> None:
-        for variable in (*node.inputs, *node.captured()):
-            if variable in waiting:
-                place(waiting.pop(variable))
-        ordered.append(node)
+        pending = [node]
+        while pending:
+            read = (*pending[-1].inputs, *pending[-1].captured())
+            missing = next((variable for variable in read if variable in waiting), None)
+            if missing is None:
+                ordered.append(pending.pop())
+            else:
+                pending.append(waiting.pop(missing))
 
     for node in nodes:
         if node.name.startswith(_UPDATES):

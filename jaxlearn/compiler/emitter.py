@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlearn.compiler import control, indexing, reductions, scalars, views
 from jaxlearn.compiler.arrays import MOST_IN_REGISTERS, Array, External, Index, Lazy, Registers, fits_registers
-from jaxlearn.compiler.graph import Block, Node, Variable
+from jaxlearn.compiler.graph import Block, Node, Variable, flatten
 from jaxlearn.compiler.ir import INT64, Code, Unsupported, Value
 from jaxlearn.compiler.nests import Nests
 
@@ -74,6 +74,7 @@ class Emitter(Nests):
             left.subtract(captured * 2)
             dying = [variable for variable in captured if variable in own and not left[variable]]
             outputs = self._node(node, arrays, dying)
+            _check_outputs(node, outputs)
             forget(dying)
             bind(node.outputs, outputs)
             if self.code.size > MOST_INSTRUCTIONS:
@@ -106,7 +107,8 @@ class Emitter(Nests):
         """Computes an array now, unless it is better computed where it is read."""
         if fits_registers(array.shape, array.varying):
             return array if isinstance(array, Registers) else self.computed(array)
-        return self.store(array) if array.cost and (uses > 1 or array.cost > _LONGEST_FORMULA) else array
+        too_long = max(array.cost, array.height) > _LONGEST_FORMULA
+        return self.store(array) if too_long or (array.cost and uses > 1) else array
 
     def _node(self, node: Node, arrays: list[Array], dying: Sequence[Variable]) -> Sequence[Array]:
         if node.name == "cond":
@@ -139,12 +141,24 @@ def _broadcast(index: Index, array: Array) -> Index:
     return [0 if size == 1 else position for position, size in zip(index, array.shape, strict=False)]
 
 
+def _check_outputs(node: Node, arrays: Sequence[Array]) -> None:
+    """An array of another size than JAX expects would be written past the end of its place."""
+    for variable, array in zip(node.outputs, arrays, strict=True):
+        if (array.shape, array.dtype) != (variable.shape, variable.dtype):
+            raise Unsupported(f"its {node.name} gives {variable.dtype}{list(variable.shape)} by a rule that is unknown")
+
+
 def check_node(node: Node) -> None:
     """Raises unless the emitter knows the node's primitive, all of its parameters and its dtypes."""
     for variable in (*node.inputs, *node.outputs):
         check_dtype(variable.dtype)
     if node.blocks:
         return
+    if node.name == "scatter" and node.params.get("update_jaxpr") is not None:
+        if node.params.get("update_consts"):
+            raise Unsupported("it applies a function at an index that reads other arrays")
+        for applied in flatten(node.params["update_jaxpr"]).all_nodes():
+            check_node(applied)
     if node.name in scalars.FUNCTIONS:
         check_call(node.name, scalars.FUNCTIONS[node.name], len(node.inputs), tuple(node.params))
     elif node.name in RULES:

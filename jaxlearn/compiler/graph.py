@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxlearn.compiler.ir import UINT64
+from jaxlearn.compiler.ir import UINT64, Unsupported
 
 # The parameter that holds the body of each primitive that only calls it.
 _CALLS = {
@@ -21,7 +21,7 @@ _CALLS = {
     "jit": "jaxpr",
     "remat2": "jaxpr",
 }
-_IDENTITIES = frozenset({"copy", "optimization_barrier", "stop_gradient"})
+_IDENTITIES = frozenset({"copy", "device_put", "optimization_barrier", "stop_gradient"})
 # These say nothing about the numbers of one run.
 _IGNORED_PARAMETERS = frozenset({"out_sharding", "sharding", "weak_type"})
 
@@ -112,8 +112,28 @@ def scan_parts(equation: Any) -> tuple[int, int]:
 
 
 def _variable(aval: Any, block: Block) -> Variable:
-    is_threefry_key = not isinstance(aval.dtype, np.dtype) and str(aval.dtype) == "key<fry>"
-    return Variable(tuple(aval.shape), UINT64 if is_threefry_key else aval.dtype, block)
+    if not hasattr(aval, "dtype"):
+        raise Unsupported(f"it uses a value of type {aval}")
+    return Variable(tuple(aval.shape), UINT64 if _is_threefry_key(aval) else aval.dtype, block)
+
+
+def _is_threefry_key(aval: Any) -> bool:
+    return not isinstance(aval.dtype, np.dtype) and str(aval.dtype) == "key<fry>"
+
+
+def _parameters(equation: Any) -> dict[str, Any]:
+    """An equation's parameters, with what only its result's dtype tells filled in."""
+    params = {key: value for key, value in equation.params.items() if key not in _IGNORED_PARAMETERS}
+    if params.get("accuracy") is None:
+        params.pop("accuracy", None)
+    name = equation.primitive.name
+    if name == "dot_general":
+        params["preferred_element_type"] = equation.outvars[0].aval.dtype
+    elif name == "empty" and _is_threefry_key(equation.outvars[0].aval):
+        params["dtype"] = UINT64
+    elif name == "gather" and _is_threefry_key(equation.outvars[0].aval) and params["fill_value"] is not None:
+        params["fill_value"] *= 2**32 + 1  # It fills both words of a key.
+    return params
 
 
 class _Flattener:
@@ -166,9 +186,7 @@ class _Flattener:
             block.nodes.append(node)
             return node.outputs
 
-        params = {key: value for key, value in equation.params.items() if key not in _IGNORED_PARAMETERS}
-        if params.get("accuracy") is None:
-            params.pop("accuracy", None)
+        params = _parameters(equation)
         expansion = self._expand(name, tuple(atom.aval for atom in equation.invars), params)
         if expansion is not None:
             return self.inline(expansion, inputs, block)

@@ -134,14 +134,9 @@ def _gather(
         value = array.at(place)
         if mode != GatherScatterMode.FILL_OR_DROP or inside is None:
             return value
-        return where(inside, value, _filler(fill_value, array.dtype))
+        return where(inside, value, np.asarray(fill_value).astype(array.dtype))
 
     return nests.store(Lazy(tuple(shape), array.dtype, entry, [array, indices], cost=_GATHER_COST))
-
-
-def _filler(value: Any, dtype: np.dtype) -> Any:
-    """JAX's choice for a key that is out of range has every bit set."""
-    return value if isinstance(value, bool | int | float | np.generic | np.ndarray) else np.iinfo(dtype).max
 
 
 def _scatter(
@@ -192,17 +187,17 @@ def _scatter(
 
 def _applied(jaxpr: Any) -> Callable[[Value, Value], Value]:
     """The function of `array.at[index].apply(function)`."""
-    function = None if jaxpr.constvars else flatten(jaxpr)
-    if function is None or any(node.name not in scalars.FUNCTIONS for node in function.all_nodes()):
+    function = flatten(jaxpr)
+    if any(node.name not in scalars.FUNCTIONS or len(node.outputs) > 1 for node in function.all_nodes()):
         raise Unsupported("it applies a function at an index that is not plain arithmetic")
 
     def apply(old: Value, update: Value) -> Value:
         values = dict(zip(function.parameters, (old, update), strict=True))
 
         def read(variable: Variable) -> Value:
-            return (
-                values[variable] if variable.constant is None else old.code.constant(variable.constant, variable.dtype)
-            )
+            if variable.constant is None:
+                return values[variable]
+            return old.code.constant(variable.constant, variable.dtype)
 
         for node in function.nodes:
             (output,) = node.outputs

@@ -192,10 +192,9 @@ class Nests:
             for index in np.ndindex(source.shape):
                 target.put(place(index), source.at(index))
             return
-        probe = place(tuple(Ramp(axis, 1, 1) for axis in range(len(source.shape))))
         axis = source.axis
-        if target.axis is not None and isinstance(probe[target.axis], Ramp) and len(source.shape) == len(target.shape):
-            axis = target.axis if source.shape[target.axis] > 1 else axis
+        if target.axis is not None and len(source.shape) == len(target.shape) and source.shape[target.axis] > 1:
+            axis = target.axis
         self.each(source.shape, write, None if target.varying else axis, source.cost + 2)
 
     def writable(self, array: Array, varying: bool, others: Sequence[Array] = ()) -> Memory:

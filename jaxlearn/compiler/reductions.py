@@ -19,7 +19,7 @@ from jaxlearn.compiler.arrays import (
     fits_registers,
     vector_axis,
 )
-from jaxlearn.compiler.ir import BOOL, Cell, Unsupported, Value, where
+from jaxlearn.compiler.ir import BOOL, FLOAT64, Cell, Unsupported, Value, where
 from jaxlearn.compiler.nests import Nests
 
 Combine = Callable[[Value, Value], Value]
@@ -30,7 +30,7 @@ _UNROLLED_COST = 256
 _TOTALS = 8
 # A row at least this long repays the sum across its lanes.
 _LONG_ROW = 64
-# A float32 sum of more terms than this is taken in stages, or its rounding would grow with their number.
+# A float32 sum of more terms than this is taken in float64, or its rounding would grow with their number.
 _LONGEST_CHAIN = 1024
 
 
@@ -116,34 +116,20 @@ def _totals(
         lanes = nests.lanes
     elif reduction.inner_axis is not None:
         lanes = nests.lanes_along(inner[reduction.inner_axis])
-    identity = nests.code.constant(reduction.identity, reduction.dtype).spread(lanes)
     long_sum = combine is scalars.add and reduction.dtype.kind == "f" and math.prod(inner) > _LONGEST_CHAIN
+    dtype = FLOAT64 if long_sum else reduction.dtype
+    identity = nests.code.constant(reduction.identity, dtype).spread(lanes)
     totals = [Cell(identity) for _ in places]
-    errors = [Cell(identity) for _ in places] if long_sum else []
 
     def accumulate(rest: Index) -> None:
-        for number, (place, total) in enumerate(zip(places, totals, strict=True)):
-            before = total.get()
-            value = term(place, rest)
-            if long_sum:
-                _add_compensated(total, errors[number], value)
-            else:
-                total.set(combine(before, value))
+        for place, total in zip(places, totals, strict=True):
+            total.set(combine(total.get(), term(place, rest).astype(dtype)))
 
     nests.each(inner, accumulate, reduction.inner_axis, cost=len(places) * (reduction.cost + 1))
     results = [total.get() for total in totals]
-    if long_sum:
-        pairs = zip(results, errors, strict=True)
-        results = [where(abs(total) < np.inf, total + error.get(), total) for total, error in pairs]
-    return results if reduction.inner_axis is None else [_across_lanes(combine, total) for total in results]
-
-
-def _add_compensated(total: Cell, error: Cell, term: Value) -> None:
-    """Collects what rounding drops apart from the total, so that the next term waits for one addition only."""
-    before = total.get()
-    after = before + term
-    total.set(after)
-    error.set(error.get() + (term - (after - before)))
+    if reduction.inner_axis is not None:
+        results = [_across_lanes(combine, total) for total in results]
+    return [total.astype(reduction.dtype) for total in results]
 
 
 def _pairwise(combine: Combine, terms: Sequence[Value]) -> Value:
@@ -204,7 +190,9 @@ def _dot_general(
     if precision is not None and not all(isinstance(own, Precision) for own in np.ravel([precision])):
         raise Unsupported("it asks for a particular algorithm of matrix product")
     contracted, paired = dimension_numbers
-    dtype = np.dtype(preferred_element_type or np.result_type(left.dtype, right.dtype))
+    dtype = np.dtype(preferred_element_type)
+    if dtype.kind != "f" and "f" in (left.dtype.kind, right.dtype.kind):
+        raise Unsupported("it asks for a matrix product of floats as integers")
     operands = [nests.cheap(left), nests.cheap(right)]
 
     # Each axis of an operand gets its place in the result's index followed by the terms'.
