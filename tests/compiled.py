@@ -20,6 +20,6 @@ def build(function, *arrays, shared=(), lanes=None, processor=None):
 
 
 def compiled(function, *arrays, **options):
-    """As `jax.vmap(function)(*arrays)`. The arguments numbered `shared` have no batch axis; `lanes=1` takes runs singly."""
+    """As `jax.vmap(function)(*arrays)`. Arguments numbered in `shared` have no batch axis; `lanes=1` is run by run."""
     kernel, arrays, runs, structure = build(function, *arrays, **options)
     return structure.unflatten(kernel.run(arrays, (runs,), threads=2))

@@ -310,9 +310,9 @@ class External(Stored):
         axis = _ramp_axis(index)
         if self._copied and self.varying:
             return self._copy(None).at(index)
-        if self._copied and axis is not None and self.depth < self.nests.depth:
-            if row_major(self.shape)[axis] != 1 or self.size <= _LARGEST_ALIGNED_COPY:
-                return self._copy(axis).at(index)
+        reread = self._copied and self.depth < self.nests.depth
+        if reread and axis is not None and (row_major(self.shape)[axis] != 1 or self.size <= _LARGEST_ALIGNED_COPY):
+            return self._copy(axis).at(index)
         address, lanes = self._locate(index)
         mask = self.nests.tail if lanes > 1 else None
         return self.nests.code.load(address, in_memory(self.dtype), lanes, mask).astype(self.dtype)

@@ -254,10 +254,7 @@ class Code:
 
     def constant(self, number: Any, dtype: np.dtype) -> Value:
         number = np.asarray(number, dtype).item()
-        if dtype.kind == "f":
-            text = "0x" + struct.pack(">d", number).hex()
-        else:
-            text = str(int(number))
+        text = "0x" + struct.pack(">d", number).hex() if dtype.kind == "f" else str(int(number))
         return Value(self, text, dtype, 1, number)
 
     def vector(self, numbers: Sequence[Any], dtype: np.dtype) -> Value:

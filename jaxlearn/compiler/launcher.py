@@ -122,13 +122,15 @@ def define_handler(module: dict[str, str], rank: int, arguments: int, results: i
         return code.load(word(structure, index), POINTER)
 
     extension = follow(frame, _FRAME_EXTENSION)
-    with code.when(extension.cast("ptrtoint", INT64).ne(0)):
-        with code.when(code.load(word(extension, _EXTENSION_TYPE), INT32).eq(_METADATA_TYPE)):
-            # XLA asks which version of its interface the handler was written for, and for its traits: none.
-            metadata = follow(extension, _EXTENSION_METADATA)
-            code.store(word(metadata, 3), code.vector(_FFI_VERSION, INT32))
-            code.store(word(metadata, 4), code.constant(0, INT32))
-            code.do("ret ptr null\nunreached:")
+    with (
+        code.when(extension.cast("ptrtoint", INT64).ne(0)),
+        code.when(code.load(word(extension, _EXTENSION_TYPE), INT32).eq(_METADATA_TYPE)),
+    ):
+        # XLA asks which version of its interface the handler was written for, and for its traits: none.
+        metadata = follow(extension, _EXTENSION_METADATA)
+        code.store(word(metadata, 3), code.vector(_FFI_VERSION, INT32))
+        code.store(word(metadata, 4), code.constant(0, INT32))
+        code.do("ret ptr null\nunreached:")
 
     table = code.reserve(f"[{SHAPE + rank + arguments + results + 1} x i64]")
     for index in (STOP, NEXT_RUN, NEXT_THREAD):

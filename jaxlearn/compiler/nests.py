@@ -74,9 +74,11 @@ class Nests:
                     with self.position(first, steps[level], shape[level]) as position:
                         nest((*index, position))
             else:
-                with self.code.loop(shape[level], steps[level]) as first:
-                    with self.position(first, steps[level], shape[level]) as position:
-                        nest((*index, position))
+                with (
+                    self.code.loop(shape[level], steps[level]) as first,
+                    self.position(first, steps[level], shape[level]) as position,
+                ):
+                    nest((*index, position))
 
         if 0 not in shape:
             nest(())
@@ -200,7 +202,8 @@ class Nests:
     def writable(self, array: Array, varying: bool, others: Sequence[Array] = ()) -> Memory:
         """`array` in memory that may be changed: its own, if neither `others` nor any later code reads that."""
         if isinstance(array, Memory) and array.varying == varying:
-            if not any(array.buffer in other.buffers for other in (*others, *self.live.values())):
+            readers = (*others, *self.live.values())
+            if not any(array.buffer in reader.buffers for reader in readers):
                 return array.again()
         axis = None if varying else array.axis
         target = self.empty(array.shape, array.dtype, varying, axis)

@@ -178,7 +178,7 @@ def _reduce(
         cost=array.cost + 1,
         combine=combine,
         identity=identity(array.dtype),
-        axis=kept.index(along) if along in kept else None,
+        axis=kept.index(along) if along is not None and along in kept else None,
         inner_axis=list(axes).index(along) if along in axes else None,
     )
     return _emit(nests, reduction)
@@ -228,7 +228,7 @@ def _dot_general(
 
 def _product_axis(nests: Nests, matrix: Array, contracted: Sequence[int]) -> int | None:
     """The axis of the larger operand that the lanes go along."""
-    if matrix.axis not in contracted or matrix.depth == nests.depth:
+    if matrix.axis is None or matrix.axis not in contracted or matrix.depth == nests.depth:
         return matrix.axis
     # A matrix that a loop reads again and again is worth transposing, to save the sums across lanes.
     free = [size if axis not in contracted else 0 for axis, size in enumerate(matrix.shape)]

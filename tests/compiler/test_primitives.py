@@ -337,6 +337,53 @@ def test_runs_take_their_own_ways(length):
     agree(nested_control, whole(length, dtype="int32"), whole(dtype="int32"), sharing=[(0,), (1,)])
 
 
+def either(flag, first, second, *operands):
+    return lax.cond(flag > 0, first, second, *operands)
+
+
+def repeated(count, turn, *carry):
+    return lax.while_loop(lambda state: state[0] < count, lambda state: (state[0] + 1, turn(*state[1])), (0, carry))[1]
+
+
+def bumped(x):
+    return x.at[x[0] % 5].add(3)
+
+
+def overwritten(x):
+    return lax.dynamic_update_slice(x, x[:2] * 3, [x[1] % 5])
+
+
+# Each is given an array that nothing else reads, and two numbers that differ between runs.
+ALIASING = {
+    "updates in both branches": lambda x, a, b: either(a, bumped, overwritten, x),
+    "an update, and a read in the other branch": lambda x, a, b: either(a, lambda x: x[::-1], bumped, x),
+    "branches in branches": lambda x, a, b: either(
+        a, lambda x: x[::-1] + 1, lambda x: either(b, bumped, overwritten, x), x
+    ),
+    "branches in a loop": lambda x, a, b: repeated(a, lambda x: (either(b, bumped, overwritten, x),), x),
+    "loops in a loop": lambda x, a, b: repeated(a, lambda x: repeated(b, lambda x: (bumped(x),), x), x),
+    "a scan in a loop": lambda x, a, b: repeated(a, lambda x: (lax.fori_loop(0, 20, lambda _, x: x + 1, x),), x),
+    "one array returned twice": lambda x, a, b: either(a, lambda x: (x + 1, x + 2), lambda x: (x, x), x),
+    "a branch that leaves its operand unread": lambda x, a, b: either(a, bumped, lambda _: jnp.arange(18) * b, x),
+    "one array carried twice": lambda x, a, b: repeated(a, lambda x, y: (bumped(x), y + 1), x, x),
+    "carries that swap": lambda x, a, b: repeated(a, lambda x, y, z: (y, bumped(z), x), x, -x, 2 * x),
+    "a carry that is its own view": lambda x, a, b: repeated(a, lambda x: (x[::-1] + 1,), x),
+    "a carry that is also captured": lambda x, a, b: repeated(a, lambda y: (bumped(y) + x,), x),
+    "a carry that is also the rows": lambda x, a, b: lax.scan(lambda y, row: (y.at[row % 18].add(a), row), x, x),
+    "a view of an array that is then updated": lambda x, a, b: x[::-1] + bumped(x),
+    "an update from the array's own view": lambda x, a, b: lax.dynamic_update_slice(x, x[::-1][:17], [a]),
+}
+
+
+@pytest.mark.parametrize("name", ALIASING)
+def test_memory_is_reused_only_when_it_is_free(name):
+    def function(x, a, b):
+        return ALIASING[name](x + 1, a, b)
+
+    numbers = [whole(dtype="int32", seed=seed, low=-2, high=4) for seed in (1, 2)]
+    agree(function, whole(18, dtype="int32"), *numbers, sharing=[(0,)])
+
+
 def test_a_loop_does_not_run_for_a_run_that_skips_its_branch():
     def halvings(x):
         return lax.while_loop(lambda state: state[0] != 1, lambda state: (state[0] // 2, state[1] + 1), (x, 0))[1]
@@ -421,7 +468,7 @@ UNSUPPORTED = {
     "print": lambda x: jax.debug.print("{}", x) or x,
     "callback": lambda x: jax.pure_callback(np.sin, x, x),
     "floats multiplied as integers": lambda x: lax.dot(x, x, preferred_element_type=np.int32),
-    "result of another dtype": lambda x: bound("neg", x, dtype=np.int8),
+    "result of another dtype": lambda x: bound("rev", x, dtype=np.int8, dimensions=(0,)),
     "algorithm": lambda x: jnp.dot(x, x, precision=lax.DotAlgorithmPreset.BF16_BF16_F32),
 }
 

@@ -41,7 +41,7 @@ class Writer:
         seed = self.random.random()
         count = self.random.randint(0, 5)
         captured = [self.pick() for _ in range(self.random.randint(1, 2))]
-        return lambda *arrays: Writer(seed, [*captured, *arrays], self.shapes, self.depth - 1).write(count)
+        return lambda *arrays: type(self)(seed, [*captured, *arrays], self.shapes, self.depth - 1).write(count)
 
     def pick(self, pool=None):
         pool = pool or self.pool
@@ -203,15 +203,39 @@ class Writer:
         return lax.switch(self.index(len(arms)), arms, *operands)
 
 
-def check(seed, dtype):
+class Churner(Writer):
+    """Keeps only a few arrays of one shape, so that most steps are the last to read one and may take its memory."""
+
+    def write(self, count):
+        steps = [self.arithmetic, self.update, self.scatter, self.scatter, self.view]
+        if self.depth:
+            steps += [self.scan, self.branch, self.branch, self.branch if self.differentiable else self.loop]
+        for _ in range(min(count, self.depth + 2)):
+            self.pool = [*self.arrays(), *self.random.choice(steps)()][-4:]
+        return self
+
+    def arrays(self):
+        return [array for array in self.pool if array.shape == self.shapes[0]]
+
+    def pick(self, pool=None):
+        return self.random.choice((pool or self.arrays())[-3:])
+
+    def view(self):
+        array = self.pick()
+        return [self.random.choice([array.T, array[::-1], array.reshape(1, -1).reshape(array.shape)])]
+
+
+def check(kind, seed, dtype):
     """Compares one program in several layouts. With floats, it is the gradient of the program."""
     choices = random.Random(seed)
     rows, columns = (choices.choice(LENGTHS) for _ in range(2))
-    kinds = [(), (rows,), (columns,), (rows, columns), (columns, rows), (rows, rows), (2, rows, 3)]
-    shapes = (choices.sample(kinds, choices.randint(1, 3)) * 3)[:3]
+    shapes = [(), (rows,), (columns,), (rows, columns), (columns, rows), (rows, rows), (2, rows, 3)]
+    shapes = (choices.sample(shapes, choices.randint(1, 3)) * 3)[:3]
+    if kind is Churner:
+        shapes = [choices.choice([(6,), (18,), (35,), (5, 5), (6, 6)])] * 3
 
     def program(*arrays):
-        writer = Writer(seed, arrays, shapes, depth=3).write(7)
+        writer = kind(seed, [*arrays[:2], *(array + 1 for array in arrays[2:])], shapes, depth=3).write(7)
         return [*writer.pool[-3:], writer.pick(), writer.random.choice(writer.pool)]
 
     def gradient(*arrays):
@@ -230,12 +254,14 @@ def check(seed, dtype):
             np.testing.assert_array_equal(result, wanted, f"{lanes=}, {shared=}", strict=True)
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 20))])
-def test_random_program(seed):
-    check(seed, np.int32)
+@pytest.mark.parametrize("kind", [Writer, Churner])
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))])
+def test_random_program(kind, seed):
+    check(kind, seed, np.int32)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4))
-def test_gradient_of_random_program(seed, float64):
-    check(seed, np.float64)
+@pytest.mark.parametrize("kind", [Writer, Churner])
+@pytest.mark.parametrize("seed", range(2))
+def test_gradient_of_random_program(kind, seed, float64):
+    check(kind, seed, np.float64)
