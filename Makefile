@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 CUDA ?= cuda13
-GPU_TESTS := $(patsubst %,tests/engine/test_%.py,gpu play draws record_and_resume) tests/learners/test_rules.py
+GPU_TESTS := tests/engine/test_gpu.py $(patsubst %,tests/verbs/test_%.py,play draws record_and_resume) tests/learners/test_rules.py
 
 # A GPU machine often has JAX already and no way to install anything, so $(PYTHON) is used as it is if it can be.
 READY := import diffrax, jax, lazy_loader, optax, psutil, xdist; assert jax.devices("gpu")

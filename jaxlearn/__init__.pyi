@@ -23,17 +23,7 @@ from .core.measure import Measure as Measure
 from .core.measure import Round as Round
 from .core.sums import Sum as Sum
 from .discretization import compare_discretization as compare_discretization
-from .engine.expectation import expectation as expectation
-from .engine.flow import flow as flow
-from .engine.online import Online as Online
-from .engine.online import online as online
 from .engine.placement import gather as gather
-from .engine.play import play as play
-from .engine.run import STATUSES as STATUSES
-from .engine.run import History as History
-from .engine.run import Run as Run
-from .engine.run import RunFailed as RunFailed
-from .engine.until import play_until as play_until
 from .environments.congestion import Congestion as Congestion
 from .environments.game import Game as Game
 from .environments.networks import Network as Network
@@ -83,5 +73,15 @@ from .pipelines.aggregation import aggregate as aggregate
 from .pipelines.optax_bridge import as_optax as as_optax
 from .sweeps.files import save_sweep as save_sweep
 from .sweeps.sweep import sweep as sweep
+from .verbs.expectation import expectation as expectation
+from .verbs.flow import flow as flow
+from .verbs.online import Online as Online
+from .verbs.online import online as online
+from .verbs.play import play as play
+from .verbs.run import STATUSES as STATUSES
+from .verbs.run import History as History
+from .verbs.run import Run as Run
+from .verbs.run import RunFailed as RunFailed
+from .verbs.until import play_until as play_until
 
 __version__: str

@@ -14,14 +14,14 @@ from jaxlearn.beliefs import Beliefs
 from jaxlearn.core import fields
 from jaxlearn.core.learner import Learner, Setting
 from jaxlearn.core.values import as_count, float_dtype, require
-from jaxlearn.engine.play import play
-from jaxlearn.engine.run import Run, RunFailed
 from jaxlearn.environments.stream import Stream
 from jaxlearn.potentials import PotentialFunction
 from jaxlearn.responses import Regularizer, Response
 from jaxlearn.schedules import Schedule
+from jaxlearn.verbs.play import play
+from jaxlearn.verbs.run import Run, RunFailed
 
-# Enough runs for the engine to give each a lane, as it does in a large batch.
+# Enough runs for the kernel to give each a lane, as it does in a large batch.
 _RUNS = 64
 _ROUNDS = 12
 _PARTS = (Beliefs, Learner, PotentialFunction, Regularizer, Response, Schedule)
@@ -31,9 +31,9 @@ def check_learner(learner: Learner, actions: int | None = None, outcomes: int | 
     """Raises an `AssertionError`, naming the property, unless `learner` meets the contract.
 
     Its strategies stay on the simplex, at payoffs of 1 and of 1,000. Its state keeps its shapes and the
-    working precision. It gives the same results alone, in a batch, under `jit` and under `vmap`. New values
-    of its hyperparameters compile nothing. Unless it uses random draws, its gradients are finite and agree
-    between forward and reverse mode.
+    working precision. It gives the same results alone, in a batch, in plain JAX, under `jit` and under `vmap`.
+    New values of its hyperparameters compile nothing. Unless it uses random draws, its gradients are finite and
+    agree between forward and reverse mode.
 
         >>> jl.check_learner(jl.Hedge(rate=0.5))
 
@@ -68,9 +68,9 @@ class _Trial:
         self.outcomes = generator.integers(outcomes, size=_ROUNDS)
         self.keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), _RUNS)
 
-    def play(self, learner: Learner, utility: Array, keys: Array | None) -> Run:
+    def play(self, learner: Learner, utility: Array, keys: Array | None, fused: bool = True) -> Run:
         stream = Stream.from_outcomes(utility, self.outcomes)
-        return play(stream, learner, key=keys, record=1, progress=False)
+        return play(stream, learner, key=keys, record=1, fused=fused, progress=False)
 
     def batch(self) -> Run:
         return self.play(self.learner, self.utility, self.keys)
@@ -110,6 +110,10 @@ def _keeps_its_dtype(trial: _Trial) -> None:
 def _is_the_same_alone(trial: _Trial) -> None:
     alone = [_strategies(trial.play(trial.learner, trial.utility[i], trial.keys[i])) for i in range(3)]
     _same(np.stack(alone), _strategies(trial.batch())[:3])
+
+
+def _is_the_same_in_plain_jax(trial: _Trial) -> None:
+    _same(_strategies(trial.play(trial.learner, trial.utility, trial.keys, fused=False)), _strategies(trial.batch()))
 
 
 def _works_under_jit_and_vmap(trial: _Trial) -> None:
@@ -173,6 +177,7 @@ _CHECKS: dict[str, Callable[[_Trial], None]] = {
     "keep the working precision": _keeps_its_dtype,
     "compile once across hyperparameter values": _compiles_once,
     "give the same results alone and in a batch": _is_the_same_alone,
+    "give the same results in a kernel and in plain JAX": _is_the_same_in_plain_jax,
     "work under jit and vmap": _works_under_jit_and_vmap,
     "work under grad": _differentiates,
 }

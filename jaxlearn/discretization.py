@@ -9,11 +9,11 @@ from jaxtyping import Array, Float
 from jaxlearn.bounds.exponential_weights import sandwich
 from jaxlearn.core.broadcasting import broadcasting
 from jaxlearn.core.values import as_array, require
-from jaxlearn.engine.flow import flow
-from jaxlearn.engine.play import play
-from jaxlearn.engine.run import Run
 from jaxlearn.environments.stream import Stream
 from jaxlearn.learners.hedge import Hedge
+from jaxlearn.verbs.flow import flow
+from jaxlearn.verbs.play import play
+from jaxlearn.verbs.run import Run
 
 
 class Ending(NamedTuple):

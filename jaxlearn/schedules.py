@@ -33,8 +33,7 @@ class Power(Schedule):
     exponent: Float[Array, "*batch"] = field(domain="real")
 
     def __call__(self, round: Int[ArrayLike, ""]) -> Float[Array, ""]:
-        # XLA vectorizes exp and log on the CPU, but not pow.
-        return self.scale * jnp.exp(self.exponent * jnp.log(jnp.asarray(round, self.scale.dtype)))
+        return self.scale * jnp.asarray(round, self.scale.dtype) ** self.exponent
 
 
 class FromSteps(Schedule):

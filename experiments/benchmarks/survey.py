@@ -63,11 +63,14 @@ def plain_hedge(payoffs, rate, rounds, record):
     return history if record else report(carry, rounds)
 
 
+def with_jaxlearn(environment, rate, rounds, record=False):
+    run = jl.play(environment, jl.Hedge(rate), rounds, record=1 if record else None, progress=False)
+    kept = run.history or run
+    return kept.strategy, kept.average, kept.payoff, kept.regret
+
+
 def race(name, environment, rounds, rate=RATE, record=False, door=lambda call: call):
-    def ours(environment, rate):
-        run = jl.play(environment, jl.Hedge(rate), rounds, record=1 if record else None, progress=False)
-        kept = run.history or run
-        return kept.strategy, kept.average, kept.payoff, kept.regret
+    ours = functools.partial(with_jaxlearn, rounds=rounds, record=record)
 
     def plain(environment, rate):
         return plain_hedge(environment.payoffs, rate, rounds, record)

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -12,12 +11,13 @@ from jaxlearn.core.broadcasting import broadcasting
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.fields import Declaration, declare
 from jaxlearn.core.values import as_array, require
-from jaxlearn.engine.arguments import as_profile
-from jaxlearn.engine.mapping import call_each
+from jaxlearn.engine.door import call_each
 from jaxlearn.engine.packing import Batch
+from jaxlearn.engine.tasks import Task
 from jaxlearn.environments.game import Game
 from jaxlearn.environments.tables import own_action_first
 from jaxlearn.measures.equilibrium import gains_from_deviating, require_fixed_game
+from jaxlearn.verbs.arguments import as_profile
 
 
 def nash_gap(game: Environment, strategies: Sequence[Any]) -> Float[Array, "*batch"]:
@@ -38,7 +38,7 @@ def nash_gap(game: Environment, strategies: Sequence[Any]) -> Float[Array, "*bat
     return call_each(Batch.of(_Gap(game.unnamed(), profile)))
 
 
-class _Gap(eqx.Module):
+class _Gap(Task):
     game: Environment
     strategies: Any = declare(Declaration(lambda gap, array: array.shape[-len(gap.game.shapes[0]) :]))
 

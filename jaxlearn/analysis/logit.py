@@ -1,7 +1,7 @@
 """Logit equilibria, by following the branch that begins at uniform play."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,8 +13,10 @@ from jaxlearn.core.draws import irregular
 from jaxlearn.core.environment import Environment, Moves
 from jaxlearn.core.fields import field
 from jaxlearn.core.values import is_traced, require
-from jaxlearn.engine.mapping import search_each
+from jaxlearn.engine.door import Wishes, run_batch
 from jaxlearn.engine.packing import Batch
+from jaxlearn.engine.placement import gather
+from jaxlearn.engine.tasks import Task
 from jaxlearn.measures.equilibrium import require_fixed_game
 
 _MOST_STEPS = 2000
@@ -38,7 +40,7 @@ def logit_equilibrium(game: Environment, temperature: Any) -> tuple[Float[Array,
     """
     require(game, Environment, "game", "a jl.Game or another environment")
     require_fixed_game(game, "logit_equilibrium")
-    strategies = search_each(Batch.of(_Solve(game.unnamed(), temperature)))
+    strategies = gather(run_batch(Batch.of(_Solve(game.unnamed(), temperature)), Wishes())[0])
     if not is_traced(strategies) and (lost := np.isnan(strategies[0])).any():
         place = f" at index {np.argwhere(lost)[0, :-1].tolist()}" * (lost.ndim > 1)
         raise FloatingPointError(
@@ -47,7 +49,9 @@ def logit_equilibrium(game: Environment, temperature: Any) -> tuple[Float[Array,
     return strategies
 
 
-class _Solve(eqx.Module):
+class _Solve(Task):
+    uneven: ClassVar[bool] = True
+
     game: Environment
     temperature: Float[Array, "*batch"] = field(domain="positive")
 

@@ -2,9 +2,8 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,13 +16,14 @@ from jaxlearn.core.fields import field
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.sums import Sum, move
 from jaxlearn.core.values import constant, is_traced
-from jaxlearn.engine.execute import run_program
-from jaxlearn.engine.intervals import Intervals
-from jaxlearn.engine.job import Carry, Job
+from jaxlearn.dynamics.intervals import Intervals
+from jaxlearn.dynamics.job import Carry, Job
+from jaxlearn.dynamics.loops import Process
+from jaxlearn.engine.door import run_batch
 from jaxlearn.engine.packing import Batch
 from jaxlearn.engine.placement import gather
-from jaxlearn.engine.program import Program, Traits
-from jaxlearn.engine.verbs import prepare
+from jaxlearn.engine.tasks import Derivative, Recording
+from jaxlearn.verbs.either import prepare
 
 
 def lyapunov_exponent(
@@ -57,14 +57,15 @@ def lyapunov_exponent(
     if unusable := [name for name in ("key", "record", "measures") if options.get(name) is not None]:
         raise TypeError(f"lyapunov_exponent takes no {unusable[0]}=: it follows one deterministic run")
     # A flow's tangent is rescaled where it would record.
-    call = prepare(environment, learners, rounds, duration, **options | ({} if duration is None else {"record": 1.0}))
-    job, recording = call.job, call.plan(0).recording.unrecorded()
-    if isinstance(job, Intervals):
-        job = dataclasses.replace(job, differentiated=constant(np.True_))
-    if not recording.rounds or (duration is not None and not is_traced(duration) and not duration):
+    options |= {} if duration is None else {"record": 1.0}
+    call = prepare(environment, learners, rounds, duration, progress=progress, **options)
+    steps = call.recording.steps
+    if not steps or (duration is not None and not is_traced(duration) and not duration):
         raise ValueError("an exponent needs a run that is not empty")
-    jobs = Batch.of(_Tangent(job, constant(np.int32(recording.rounds)), burn_in))
-    (exponents,) = gather(run_program(Program.of(jobs), jobs, recording, progress, call.wishes)[0].report)
+    kind = _FlowTangent if isinstance(call.job, Intervals) else _Tangent
+    tangents = Batch.of(kind(call.job.under_derivative("forward"), constant(np.int32(steps)), burn_in))
+    results, _ = run_batch(tangents, call.wishes, Recording(steps, range(0), steps, keeps_carry=False))
+    exponents = gather(results.report)
     if not is_traced(exponents) and (failed := np.isnan(exponents)).any():
         raise FloatingPointError(
             f"{failed.sum():,} of {failed.size:,} runs, or their tangents, went non-finite or could not be solved"
@@ -79,16 +80,15 @@ class _Carried(NamedTuple):
     growth: Sum
 
 
-class _Tangent(eqx.Module):
+class _Tangent(Process):
     """The four stages of a job, with a tangent of size 1 beside its state."""
 
     job: Job
     steps: Array
     burn_in: Float[Array, "*batch"] = field(domain="[0, 1)")
 
-    @property
-    def traits(self) -> Traits:
-        return self.job.traits
+    def under_derivative(self, derivative: Derivative) -> Self:
+        return dataclasses.replace(self, job=self.job.under_derivative(derivative))
 
     def begin(self) -> _Carried:
         carry = self.job.begin()
@@ -141,6 +141,11 @@ class _Tangent(eqx.Module):
     @property
     def _skipped(self) -> Array:
         return jnp.minimum((self.burn_in * self.steps.astype(self.burn_in.dtype)).astype(jnp.int32), self.steps - 1)
+
+
+class _FlowTangent(_Tangent):
+    uneven: ClassVar[bool] = Intervals.uneven
+    grain: ClassVar[int] = Intervals.grain
 
 
 def _size(tangent: Any) -> Array:

@@ -6,8 +6,8 @@ import equinox as eqx
 import jax
 
 from jaxlearn.core.sums import Sum
-from jaxlearn.engine.intervals import Intervals
-from jaxlearn.engine.job import Carry, Job
+from jaxlearn.dynamics.intervals import Intervals
+from jaxlearn.dynamics.job import Carry, Job
 
 
 def movable(job: Job, carry: Carry) -> Any:

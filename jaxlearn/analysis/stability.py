@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,13 +16,14 @@ from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.sums import move
 from jaxlearn.core.values import float_dtype, in_trace, is_traced, require
-from jaxlearn.engine.intervals import Intervals
-from jaxlearn.engine.job import Job
-from jaxlearn.engine.mapping import call_each
+from jaxlearn.dynamics.intervals import Intervals
+from jaxlearn.dynamics.job import Job
+from jaxlearn.engine.door import call_each
 from jaxlearn.engine.packing import Batch
-from jaxlearn.engine.verbs import prepare
+from jaxlearn.engine.tasks import Task
 from jaxlearn.learners.delayed import Delayed
 from jaxlearn.measures.equilibrium import require_fixed_game
+from jaxlearn.verbs.either import prepare
 
 _AT_REST = 1e-3
 _FAULTS = (
@@ -93,7 +93,7 @@ def local_stability(
     return Stability(*map(jnp.asarray, (eigenvalues[..., : (~np.isnan(eigenvalues)).sum(-1).max()], growth, stable)))
 
 
-class _Linearize(eqx.Module):
+class _Linearize(Task):
     job: Job
 
     def __call__(self) -> tuple[Stability, tuple[Array, ...]]:

@@ -11,8 +11,8 @@ from jaxlearn.core.fields import check_sizes
 from jaxlearn.core.learner import Feedback, Learner, Problem
 from jaxlearn.core.measure import Measure, Round
 from jaxlearn.core.values import as_count, require
-from jaxlearn.engine.play import play
 from jaxlearn.environments.stream import Stream
+from jaxlearn.verbs.play import play
 
 
 def track(process: Beliefs, outcomes: Any, num_outcomes: int, key: Array | None = None) -> Float[Array, "*batch T Y"]:

@@ -36,6 +36,7 @@ class Kernel:
     """The code for blocks of `lanes` runs, in batches of any size whose arguments have these `patterns`.
 
     Attributes:
+        work: Roughly how many instructions a run takes, if each `while` loop turns once.
         source: The LLVM IR.
         scratch_bytes: The memory that each thread works in.
     """
@@ -44,6 +45,7 @@ class Kernel:
         self, program: Program, patterns: Sequence[Pattern], rank: int, lanes: int, processor: Processor
     ) -> None:
         self.lanes = lanes
+        self.work = program.work
         self._program = program
         self._processor = processor
         self._rank = rank
@@ -148,7 +150,7 @@ class Kernel:
         """Launches the kernel on arrays in the host's memory.
 
         Args:
-            watch: Is told now and then how many runs have begun. With it, Ctrl-C stops the kernel at once.
+            watch: Is told now and then about how many runs are finished. With it, Ctrl-C stops the kernel at once.
             allocate: Makes the empty results and scratch memory.
         """
         allocate = allocate or _empty
@@ -169,7 +171,7 @@ class Kernel:
             try:
                 running = pool.submit(lambda keep_alive=(self, arrays, table): launch(table.ctypes.data))
                 while wait([running], _POLL_SECONDS).not_done:
-                    watch(int(table[launcher.NEXT_RUN]))
+                    watch(max(int(table[launcher.NEXT_RUN]) - threads * self.lanes, 0))
             finally:
                 table[launcher.STOP] = 1
         return results

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jax.extend.random import threefry2x32_p
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
@@ -15,8 +16,6 @@ from jaxlearn.core.values import float_dtype
 # counters that `jax.random.split` and `fold_in` feed to the same key.
 _UNIFORMS = 0x4000_0000
 _KEYS = 0x8000_0000
-
-_UNROLL = 32
 
 
 def as_key(key: Any) -> PRNGKeyArray:
@@ -78,17 +77,14 @@ def as_uniform(bits: UInt32[Array, "..."]) -> Float[Array, "..."]:
 
 
 def shuffled(key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
-    """A uniformly random order, by Fisher and Yates's method, which unlike a sort can be part of a kernel."""
+    """A uniformly random order, by Fisher and Yates's method."""
     places = jnp.arange(count, dtype=jnp.int32)
     # The remainder of 32 bits is uniform to within `count / 2**32`.
     swaps = jax.lax.rem(random_words(key, 0, (count,))[0], places.astype(jnp.uint32) + 1).astype(jnp.int32)
 
     def insert(order: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
-        (new, other), trusting = step, {"allow_negative_indices": False}
-        order = jax.lax.dynamic_update_index_in_dim(
-            order, jax.lax.dynamic_index_in_dim(order, other, **trusting), new, 0, **trusting
-        )
-        return jax.lax.dynamic_update_index_in_dim(order, new, other, 0, **trusting), None
+        new, other = step
+        return order.at[new].set(order[other]).at[other].set(new), None
 
     return jax.lax.scan(insert, places, (places, swaps))[0]
 
@@ -99,22 +95,22 @@ def pick(strategy: Float[Array, " actions"], uniform: Float[Array, ""]) -> Int[A
         return jax.vmap(pick)(strategy, uniform)
 
     def visit(seen: tuple[Array, Array], action: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-        (picked, below), (index, probability) = seen, action
+        picked, below = seen
+        index, probability = action
         return (jnp.where((below <= uniform) & (probability > 0), index, picked), below + probability), None
 
     actions = jnp.arange(len(strategy), dtype=jnp.int32), jax.lax.stop_gradient(strategy)
-    (picked, _), _ = jax.lax.scan(visit, (jnp.int32(0), jnp.zeros_like(uniform)), actions, unroll=_UNROLL)
-    # Without the barrier, XLA repeats the search for every number that depends on the action.
-    return jax.lax.optimization_barrier(picked)
+    (picked, _), _ = jax.lax.scan(visit, (jnp.int32(0), jnp.zeros_like(uniform)), actions)
+    return picked
 
 
-@jax.jit
+class Scored(str):
+    """The label of a draw whose probability `jl.expectation` is told. Only its type counts, and no user's name."""
+
+
 def scored(action: Int[Array, "..."]) -> Int[Array, "..."]:
-    """Marks a draw whose probability `jl.expectation` is told."""
-    return jnp.astype(action, jnp.int32)
-
-
-SCORED = "scored"
+    """Labels a drawn action."""
+    return checkpoint_name(action, Scored("a scored draw"))
 
 
 def irregular(count: int, first: int = 1) -> Float[Array, " count"]:

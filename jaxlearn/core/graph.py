@@ -1,55 +1,37 @@
-"""Finds the part of a traced computation that some outputs need."""
+"""Small tools for traced computations."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
+from jax.core import eval_jaxpr
 from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
 
-class Value(NamedTuple):
-    """An array that a graph computes: either it has a last axis of runs, or it is the same for all."""
-
-    array: Any
-    batched: bool
-
-
-class Graph(NamedTuple):
-    """The equations that lead from `inputs` to `outputs`, and the variables that they read."""
-
-    inputs: Sequence[Any]
-    equations: Sequence[JaxprEqn]
-    outputs: Sequence[Any]
-    reads: frozenset[Var]
-    constants: Sequence[tuple[Var, Any]] = ()
-
-    @staticmethod
-    def of(closed: Any) -> "Graph":
-        """The graph of a closed jaxpr."""
-        jaxpr = closed.jaxpr
-        count = len(closed.consts)
-        variables = [*jaxpr.constvars, *jaxpr.invars]
-        graph = Graph.between(variables[count:], jaxpr.eqns, jaxpr.outvars, effects=True)
-        return graph._replace(constants=list(zip(variables[:count], closed.consts, strict=True)))
-
-    @staticmethod
-    def between(
-        inputs: Sequence[Var], equations: Sequence[JaxprEqn], outputs: Sequence[Any], effects: bool = False
-    ) -> "Graph":
-        """Keeps the equations that `outputs` need and, with `effects`, those that print or call back."""
-        reads = {var for var in outputs if isinstance(var, Var)}
-        kept = []
-        for equation in reversed(equations):
-            if (effects and equation.effects) or not reads.isdisjoint(equation.outvars):
-                kept.append(equation)
-                reads.update(var for var in equation.invars if isinstance(var, Var))
-        return Graph(inputs, kept[::-1], outputs, frozenset(reads))
+def needed_for(equations: Sequence[JaxprEqn], outputs: Sequence[Any]) -> list[JaxprEqn]:
+    """The equations that `outputs` are computed by."""
+    reads = {atom for atom in outputs if isinstance(atom, Var)}
+    kept = []
+    for equation in reversed(equations):
+        if not reads.isdisjoint(equation.outvars):
+            kept.append(equation)
+            reads.update(atom for atom in equation.invars if isinstance(atom, Var))
+    return kept[::-1]
 
 
 def depends_on(function: Callable[[Any], Any], argument: Any) -> bool:
     """Whether the result of `function` is computed from any array in `argument`."""
     jaxpr = jax.make_jaxpr(function)(argument).jaxpr
-    return not Graph.between(jaxpr.invars, jaxpr.eqns, jaxpr.outvars).reads.isdisjoint(jaxpr.invars)
+    reads = [*jaxpr.outvars, *(atom for equation in needed_for(jaxpr.eqns, jaxpr.outvars) for atom in equation.invars)]
+    return not {atom for atom in reads if isinstance(atom, Var)}.isdisjoint(jaxpr.invars)
+
+
+def traced_once(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
+    """As `jax.jit`, but what the function closes over stays among the constants of the caller's own trace."""
+    closed, results = jax.make_jaxpr(function, return_shape=True)(*examples)
+    call = jax.jit(functools.partial(eval_jaxpr, closed.jaxpr))
+    return lambda *arguments: jax.tree.structure(results).unflatten(call(closed.consts, *jax.tree.leaves(arguments)))
 
 
 def all_equations(equations: Iterable[JaxprEqn]) -> Iterator[JaxprEqn]:

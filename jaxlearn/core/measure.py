@@ -1,13 +1,11 @@
 """The measure protocol: what folds the rounds of a run into a statistic, in constant memory."""
 
 import abc
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Int
 
 from jaxlearn.core.environment import Environment, Moves
@@ -15,18 +13,8 @@ from jaxlearn.core.learner import Feedback
 from jaxlearn.core.sums import Sum
 from jaxlearn.core.values import float_dtype
 
+# A plain float32 sum of this many rounds is still accurate.
 SETTLE_EVERY = 64
-
-
-def in_segments(done: Array, stop: Array, segment: Callable[[Array, Array, Any], Any], state: Any) -> Any:
-    """Calls `segment(first, length, state)` on each stretch of rounds after which the measures must settle."""
-
-    def body(index: Array, state: Any) -> Any:
-        first = done + index * SETTLE_EVERY
-        return segment(first, jnp.minimum(stop - first, SETTLE_EVERY), state)
-
-    count = jax.lax.div(stop - done - 1, np.int32(SETTLE_EVERY)) + (stop > done).astype(jnp.int32)
-    return jax.lax.fori_loop(np.int32(0), count, body, state)
 
 
 class Round(eqx.Module):

@@ -5,12 +5,12 @@ from typing import Any
 import psutil
 
 # Below this, asking the system about its memory would cost more than it could save.
-_SURELY_FITS = 2**26
+SURELY_FITS = 2**26
 
 
 def check_fits(size: int, what: str, advice: str) -> None:
     """Raises unless there is room for `size` bytes, and for the copy that hands them over."""
-    if size < _SURELY_FITS:
+    if size < SURELY_FITS:
         return
     free = psutil.virtual_memory().available
     if 2 * size > free:

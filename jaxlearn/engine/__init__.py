@@ -1,1 +1,1 @@
-"""Batching, layout, randomness and recording: all that stands behind `play` and `online`."""
+"""Runs any function of one run over a batch. `door.run_batch` is the way in."""

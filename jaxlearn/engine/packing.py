@@ -1,6 +1,6 @@
 """Splits pytrees into plain arrays, which may change between calls, and a skeleton, which is compiled in."""
 
-import math
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +13,10 @@ from jaxtyping import Array
 from jaxlearn.core import fields
 from jaxlearn.core.draws import as_key
 from jaxlearn.core.values import constant, float_dtype
+
+# Reading the declarations takes longer than a short run does.
+_read_before: dict[Any, "Batch"] = {}
+_MOST_REMEMBERED = 1024
 
 
 class Skeleton(NamedTuple):
@@ -32,6 +36,11 @@ class Skeleton(NamedTuple):
 
         return self.structure.unflatten([fill(slot) for slot in self.slots])
 
+    def numbered(self) -> Any:
+        """The pytree with the number of each array in its place, and `None` for what is no array."""
+        numbers = itertools.count()
+        return self.structure.unflatten([None if slot[0] == "fixed" else next(numbers) for slot in self.slots])
+
 
 def pack(tree: Any) -> tuple[list[Array], Skeleton]:
     """Returns the arrays of `tree`, with floats in the working precision and keys as integers."""
@@ -47,6 +56,12 @@ def pack(tree: Any) -> tuple[list[Array], Skeleton]:
             slots.append(("array",))
             arrays.append(_strongly_typed(leaf))
     return arrays, Skeleton(structure, tuple(slots))
+
+
+def conformed(tree: Any) -> Any:
+    """`tree` with strongly typed arrays, and floats in the working precision."""
+    arrays, skeleton = pack(tree)
+    return skeleton.unpack(arrays)
 
 
 class _Frozen(eqx.Module):
@@ -77,15 +92,25 @@ class Batch(NamedTuple):
     @staticmethod
     def of(tree: Any) -> "Batch":
         """Reads the batch axes off the declarations of `tree`'s fields."""
-        leaves = list(fields.leaves(tree))
         arrays, skeleton = pack(tree)
-        ranks = tuple(array.ndim - len(leaf.batch) for array, leaf in zip(arrays, leaves, strict=True))
-        return Batch(arrays, ranks, tuple(leaf.path for leaf in leaves), skeleton, _common_shape(leaves))
+        signature = skeleton, tuple(array.shape for array in arrays)
+        batch = _read_before.get(signature)
+        if batch is None:
+            leaves = list(fields.leaves(tree))
+            ranks = tuple(array.ndim - len(leaf.batch) for array, leaf in zip(arrays, leaves, strict=True))
+            batch = Batch([], ranks, tuple(leaf.path for leaf in leaves), skeleton, _common_shape(leaves))
+            if len(_read_before) > _MOST_REMEMBERED:
+                _read_before.clear()
+            _read_before[signature] = batch
+        return batch._replace(arrays=arrays)
+
+    def signature(self) -> tuple[tuple[tuple[int, ...], np.dtype], ...]:
+        """The shape and dtype of each of one member's arrays."""
+        pairs = zip(self.arrays, self.ranks, strict=True)
+        return tuple((array.shape[array.ndim - rank :], array.dtype) for array, rank in pairs)
 
     def one(self) -> tuple[jax.ShapeDtypeStruct, ...]:
-        """The shapes and dtypes of one member's arrays."""
-        pairs = zip(self.arrays, self.ranks, strict=True)
-        return tuple(jax.ShapeDtypeStruct(array.shape[array.ndim - rank :], array.dtype) for array, rank in pairs)
+        return tuple(jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in self.signature())
 
     def with_keys(self, path: str) -> "Batch":
         """Lets a single key, whose data is at `path`, stand for one key per member."""
@@ -120,14 +145,3 @@ def _common_shape(leaves: list[fields.Leaf]) -> tuple[int, ...]:
     if 0 in shape:
         raise ValueError(f"the batch is empty: its shape is {shape}")
     return shape
-
-
-def source_index(runs: Array, shape: tuple[int, ...], batch: tuple[int, ...]) -> Array:
-    """The flat index into `batch` of each run of `shape`, the shape that it broadcasts to."""
-    if math.prod(batch) == math.prod(shape):
-        return runs
-    index = jnp.zeros_like(runs)
-    for axis, size in enumerate(batch, start=len(shape) - len(batch)):
-        if size > 1:
-            index = index * size + runs // math.prod(shape[axis + 1 :]) % size
-    return index

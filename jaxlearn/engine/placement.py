@@ -1,4 +1,4 @@
-"""Decides where a call runs: on which devices, cut along which axis, and by which path."""
+"""Decides where a call runs: on which devices, and cut along which axis."""
 
 import math
 from collections.abc import Sequence
@@ -11,31 +11,8 @@ from jax.sharding import Mesh
 from jaxtyping import Array
 
 from jaxlearn.core.values import is_local, is_traced
-from jaxlearn.engine.gpu import fusion
-from jaxlearn.engine.program import Program
 
 Shape = tuple[int, ...]
-
-
-class Path(NamedTuple):
-    """How a call ran.
-
-    Attributes:
-        name: `"cpu"` for the loops tuned for a CPU, `"xla"` for those on an accelerator, or `"fused"`.
-        reason: Why the fused kernel did or did not run.
-        devices: How many shared the batch.
-    """
-
-    name: str
-    reason: str
-    devices: int
-
-
-class Wishes(NamedTuple):
-    """The arguments `devices` and `fused`."""
-
-    devices: Any = None
-    fused: bool = False
 
 
 class Placement(NamedTuple):
@@ -44,30 +21,41 @@ class Placement(NamedTuple):
     mesh: Mesh | None
     shape: Shape
     axis: int
-    path: Path
 
     @staticmethod
-    def of(program: Program, shape: Shape, inputs: Sequence[Array], wishes: Wishes, traced: bool) -> "Placement":
-        mesh = (
-            _as_mesh(wishes.devices) if wishes.devices is not None else None if traced else _default_mesh(inputs, shape)
-        )
-        device = default_device() if mesh is None else mesh.devices.flat[0]
-        path = choose_path(program, device, count := 1 if mesh is None else mesh.size, wishes.fused, traced)
-        # The axis that needs the least padding, and of those the longest if there is one device.
-        axis = min(
-            range(len(shape)),
-            key=lambda i: (math.ceil(shape[i] / count) / shape[i], -shape[i] * (count == 1)),
-            default=0,
-        )
-        return Placement(mesh, shape, axis, path)
+    def of(shape: Shape, inputs: Sequence[Array], devices: Any, traced: bool) -> "Placement":
+        if devices is not None:
+            mesh = _as_mesh(devices)
+        else:
+            mesh = None if traced else _default_mesh(inputs, shape)
+        count = 1 if mesh is None else mesh.size
+
+        def waste(axis: int) -> tuple[float, int]:
+            """The padding that an axis needs. With one device, the longest is the best to cut into blocks."""
+            return math.ceil(shape[axis] / count) / shape[axis], -shape[axis] if count == 1 else 0
+
+        return Placement(mesh, shape, min(range(len(shape)), key=waste, default=0))
+
+    @property
+    def devices(self) -> int:
+        return 1 if self.mesh is None else self.mesh.size
+
+    @property
+    def device(self) -> Any:
+        """One of the devices, which are all of a kind."""
+        return default_device() if self.mesh is None else self.mesh.local_devices[0]
 
     @property
     def length(self) -> int:
         return self.shape[self.axis] if self.shape else 1
 
-    def share(self, length: int) -> Shape:
-        """The shape of one device's batch, when `length` of the axis is shared out. No batch counts as one of 1."""
-        return (*self.shape[: self.axis], math.ceil(length / self.path.devices), *self.shape[self.axis + 1 :])
+    @property
+    def share(self) -> Shape:
+        """The shape of one device's batch. No batch counts as one of 1."""
+        return self.shortened(math.ceil(self.length / self.devices)).shape
+
+    def shortened(self, length: int) -> "Placement":
+        return self._replace(shape=(*self.shape[: self.axis], length, *self.shape[self.axis + 1 :]))
 
     def spec(self, axis: int | None) -> jax.P:
         """The partition of an array whose `axis`, if any, is shared out."""
@@ -79,31 +67,23 @@ class Placement(NamedTuple):
         axis = array.ndim - rank - len(self.shape) + self.axis
         return axis if self.shape and axis >= 0 and array.shape[axis] > 1 else None
 
-    def piece(self, array: Array, rank: int, first: int, length: int) -> Array:
-        """An input's part for `length` places of the axis, padded with its last until the devices divide it."""
-        if (axis := self.axis_in(array, rank)) is None:
+    def put(self, array: Array, rank: int) -> Array:
+        """Moves a concrete input to the devices. One that they do not divide goes to each of them whole."""
+        assert self.mesh is not None
+        axis = None if self.length % self.devices else self.axis_in(array, rank)
+        return jax.device_put(array, jax.NamedSharding(self.mesh, self.spec(axis)))
+
+    def padded(self, array: Array, rank: int) -> Array:
+        """An input, with its last part repeated until the devices divide it."""
+        axis = self.axis_in(array, rank)
+        missing = -self.length % self.devices
+        if axis is None or not missing:
             return array
-        wanted = self.share(length)[self.axis] * self.path.devices
-        part = jax.lax.slice_in_dim(array, first, min(first + length, self.length), axis=axis)
-        padding = [(0, (wanted - part.shape[axis]) * (own == axis)) for own in range(array.ndim)]
-        return part if wanted == part.shape[axis] else jnp.pad(part, padding, "edge")
+        return jnp.pad(array, [(0, missing if own == axis else 0) for own in range(array.ndim)], "edge")
 
-    def trimmed(self, array: Any) -> Any:
+    def trimmed(self, array: Array) -> Array:
         """A result without its padding."""
-        if not self.shape:
-            return array[0]
-        return (
-            array
-            if array.shape[self.axis] == self.length
-            else array[(slice(None),) * self.axis + (slice(self.length),)]
-        )
-
-
-def choose_path(program: Program, device: Any, count: int, fused: bool, traced: bool) -> Path:
-    obstacle = fusion.obstacle(program, device) if fused else "it was not asked for, with fused=True"
-    if obstacle is None:
-        return Path("fused", "the fused kernel was asked for" + "; a derivative takes the XLA path" * traced, count)
-    return Path("cpu" if device.platform == "cpu" else "xla", f"the fused kernel did not run: {obstacle}", count)
+        return jax.lax.slice_in_dim(array, 0, self.length, axis=self.axis) if self.shape else array[0]
 
 
 def gather(tree: Any) -> Any:
@@ -131,14 +111,19 @@ def _as_mesh(devices: Any) -> Mesh:
 
 def _default_mesh(inputs: Sequence[Array], shape: Shape) -> Mesh:
     """That which is set, or else where the inputs were put, or else the local devices that the batch can fill."""
-    if not (current := jax.sharding.get_mesh()).empty:
-        return _as_mesh(current)
+    if has_mesh():
+        return _as_mesh(jax.sharding.get_mesh())
     if chosen := [array.sharding for array in inputs if array.committed]:
         widest = max(chosen, key=lambda own: own.num_devices)
         return _as_mesh(getattr(widest, "mesh", None) or sorted(widest.device_set, key=lambda own: own.id))
     if jax.config.jax_default_device is not None:  # pyright: ignore[reportAttributeAccessIssue]
         return _as_mesh(default_device())
     return _as_mesh(jax.local_devices()[: max(shape, default=1)])
+
+
+def has_mesh() -> bool:
+    """Whether the caller has set one."""
+    return not jax.sharding.get_abstract_mesh().empty
 
 
 def default_device() -> Any:

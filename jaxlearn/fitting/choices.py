@@ -9,9 +9,9 @@ import pandas as pd
 
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.values import as_count
-from jaxlearn.engine.run import Run
 from jaxlearn.fitting.from_runs import choices_in_run
 from jaxlearn.fitting.from_tables import choices_in_table
+from jaxlearn.verbs.run import Run
 
 
 class Choices:

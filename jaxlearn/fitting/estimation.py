@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -11,7 +10,6 @@ import numpy as np
 from jaxlearn.core import fields
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.values import as_count, float_dtype, require
-from jaxlearn.engine.host import count_cores
 from jaxlearn.engine.progress import ProgressBar
 from jaxlearn.fitting import starts as starting
 from jaxlearn.fitting.choices import Choices
@@ -72,8 +70,8 @@ def fit(
     precision = float_dtype()
     parameters = free_parameters(learner, tremble, choices, free, grouped=by is not None)
 
-    with jax.enable_x64(True), explaining(), ThreadPoolExecutor(count_cores()) as pool:
-        surface = Surface(parameters, Record.of(choices, learner), pool)
+    with jax.enable_x64(True), explaining():
+        surface = Surface(parameters, Record.of(choices, learner))
         parameters = starting.rescaled(parameters, surface, choices)
         coordinates = starting.coordinates_for(parameters, choices)
         loss, count = surface.loss(coordinates, [*groups, *trainings]), len(groups)

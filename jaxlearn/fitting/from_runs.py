@@ -8,11 +8,11 @@ import pandas as pd
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.values import as_count, require
 from jaxlearn.engine.packing import thaw
-from jaxlearn.engine.run import Run
 from jaxlearn.environments.game import Game
 from jaxlearn.environments.stream import Stream
 from jaxlearn.environments.tables import own_action_first
 from jaxlearn.measures import Action
+from jaxlearn.verbs.run import Run
 
 
 def choices_in_run(run: Run, environment: Environment, player: int | None) -> dict[str, Any]:

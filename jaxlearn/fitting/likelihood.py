@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlearn.core.draws import as_key
+from jaxlearn.core.draws import as_key, as_key_data
 from jaxlearn.core.learner import NO_KEY, NO_OUTCOMES, Learner
 from jaxlearn.core.values import as_array
+from jaxlearn.engine.door import Wishes, run_batch
+from jaxlearn.engine.packing import Batch
 from jaxlearn.fitting.choices import Choices
 from jaxlearn.fitting.replay import Record, Replay
 
@@ -71,4 +73,7 @@ def as_tremble(tremble: Any) -> Array | None:
 
 def _replay(learner: Learner, choices: Choices, tremble: Any, detailed: bool, key: Array | None = None) -> Any:
     with explaining():
-        return Replay(learner, Record.of(choices, learner), as_tremble(tremble), detailed).run(key)
+        replays = Batch.of(
+            Replay(learner, Record.of(choices, learner), as_tremble(tremble), as_key_data(key), detailed)
+        )
+        return run_batch(replays if key is None else replays.with_keys("key"), Wishes())[0]

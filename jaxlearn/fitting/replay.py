@@ -1,19 +1,20 @@
-"""Takes a learner through a subject's recorded rounds, on the engine's loops."""
+"""Takes a learner through a subject's recorded rounds."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlearn.core.draws import pick
+from jaxlearn.core.draws import Dice, pick
 from jaxlearn.core.fields import Declaration, check_sizes, declare
 from jaxlearn.core.learner import Feedback, Learner, Problem, Setting, safe_log
 from jaxlearn.core.states import begin_learner, next_state, strategy_of
 from jaxlearn.core.sums import Sum
-from jaxlearn.core.values import float_dtype, require
-from jaxlearn.engine.sequences import Fold, fold
+from jaxlearn.core.values import require
+from jaxlearn.dynamics.sequences import Fold
+from jaxlearn.engine.packing import conformed
 from jaxlearn.environments.tables import select
 from jaxlearn.fitting.choices import Choices
 
@@ -46,8 +47,23 @@ class Record(eqx.Module):
         return Record(*jax.tree.map(jnp.asarray, arrays))
 
 
+class _Row(NamedTuple):
+    """One round of a `Record`. `utility` is `None` if the rounds share one table."""
+
+    round: Array
+    action: Array
+    payoffs: Array
+    utility: Array | None
+    outcome: Array | None
+    mask: Array
+    scored: Array
+    restart: Array | None
+
+
 class Replay(Fold):
     """Scores each recorded action and then shows it to the learner. Given a key, it draws the actions itself.
+
+    It returns the log-likelihood, and any details.
 
     Attributes:
         tremble: The share of choices that are made uniformly at random.
@@ -57,56 +73,58 @@ class Replay(Fold):
     learner: Learner
     record: Record
     tremble: Array | None = declare(Declaration())
+    key: Array | None = declare(Declaration((2,)), default=None)
     detailed: bool = eqx.field(static=True, default=False)
 
-    def run(self, key: Array | None = None) -> tuple[Array, Any]:
-        """Returns the log-likelihood, and any details."""
-        return fold(self, self.record.actions.shape[-1], key)
-
     def begin(self) -> Any:
-        return self._afresh(jnp.int32(0)), jnp.int32(0), Sum.of(jnp.zeros(()))
+        tables = self.record.utility
+        return self._afresh(None if tables is None else tables[0]), jnp.int32(0), Sum.of(jnp.zeros(()))
 
-    def step(self, state: Any, row: Array, uniform: Array | None) -> tuple[Any, Any]:
+    def rows(self) -> _Row:
+        record = self.record
+        return _Row(
+            round=jnp.arange(1, len(record.actions) + 1, dtype=jnp.int32),
+            action=record.actions,
+            payoffs=record.payoffs,
+            utility=None if record.utility is None or len(record.utility) == 1 else record.utility,
+            outcome=record.outcomes,
+            mask=record.mask,
+            scored=record.scored,
+            restart=record.restart,
+        )
+
+    def step(self, state: Any, row: _Row) -> tuple[Any, Any]:
         inner, played, total = state
-        record, learner = self.record, self.learner
-        if record.restart is not None:
-            fresh = self._afresh(row), jnp.int32(0)
-            inner, played = _where(_at(record.restart, row), fresh, (inner, played))
+        learner = self.learner
+        utility = row.utility
+        if utility is None and self.record.utility is not None:
+            utility = self.record.utility[0]
+        if row.restart is not None:
+            inner, played = _where(row.restart, (self._afresh(utility), jnp.int32(0)), (inner, played))
 
         logs = learner.log_strategy(inner)
         if self.tremble is not None:
-            logs = safe_log((1 - self.tremble) * jnp.exp(logs) + self.tremble / self.actions)
-        action = _at(record.actions, row) if uniform is None else pick(jnp.exp(logs), uniform)
-        total = total.add(jnp.where(_at(record.scored, row), jnp.maximum(_at(logs, action), _IMPOSSIBLE), 0))
+            logs = safe_log((1 - self.tremble) * jnp.exp(logs) + self.tremble / self._actions)
+        action = row.action if self.key is None else pick(jnp.exp(logs), Dice(self.key, row.round).uniform(0))
+        total = total.add(jnp.where(row.scored, jnp.maximum(select(logs, {0: action}), _IMPOSSIBLE), 0))
 
-        utility, outcome = self._utility(row), None
-        if utility is not None:
-            outcome = jax.nn.one_hot(_at(record.outcomes, row), utility.shape[1], dtype=utility.dtype)
-        strategy = strategy_of(learner, inner, (self.actions,))
-        feedback = Feedback(_at(record.payoffs, row), strategy, played + 1, action, outcome, None, utility)
+        outcome = None if utility is None else jax.nn.one_hot(row.outcome, utility.shape[1], dtype=utility.dtype)
+        strategy = strategy_of(learner, inner, (self._actions,))
+        feedback = Feedback(row.payoffs, strategy, played + 1, action, outcome, None, utility)
         after = next_state(inner, learner.update(inner, feedback), learner), played + 1
         details = (jnp.exp(logs), action) if self.detailed else None
-        return (*_where(_at(record.mask, row), after, (inner, played)), total), details
+        return (*_where(row.mask, after, (inner, played)), total), details
 
     def result(self, state: Any) -> Array:
         return jnp.where(state[2].value <= _IMPOSSIBLE / 2, -jnp.inf, state[2].value)
 
     @property
-    def actions(self) -> int:
+    def _actions(self) -> int:
         return self.record.payoffs.shape[-1]
 
-    def _utility(self, row: Array) -> Array | None:
-        tables = self.record.utility
-        return None if tables is None else tables[0] if len(tables) == 1 else _at(tables, row)
-
-    def _afresh(self, row: Array) -> Any:
-        state = begin_learner(self.learner, Problem(self.actions, None, self._utility(row)))
+    def _afresh(self, utility: Array | None) -> Any:
         # A learner written for float32 is still fitted in float64.
-        return jax.tree.map(lambda array: array.astype(float_dtype()) if eqx.is_inexact_array(array) else array, state)
-
-
-def _at(array: Any, index: Array) -> Array:
-    return select(array, {0: index})
+        return conformed(begin_learner(self.learner, Problem(self._actions, None, utility)))
 
 
 def _where(flag: Array, chosen: Any, otherwise: Any) -> Any:

@@ -1,65 +1,73 @@
 """The log-likelihood of each subject, and its gradient, as a function of the free parameters. It needs float64."""
 
-import functools
-import math
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlearn.core.learner import Learner
-from jaxlearn.engine.host import count_cores
-from jaxlearn.engine.kernel import compile_wide
-from jaxlearn.engine.packing import Skeleton, pack
+from jaxlearn.core.fields import Declaration, declare
+from jaxlearn.engine.derivatives import value_and_gradient
+from jaxlearn.engine.door import Wishes, run_batch
+from jaxlearn.engine.packing import Batch
 from jaxlearn.engine.placement import default_device
+from jaxlearn.engine.tasks import Task
 from jaxlearn.fitting.replay import Record, Replay
 from jaxlearn.optimize.coordinates import Coordinates
 from jaxlearn.optimize.parameters import Parameter, Parameters
 from jaxlearn.optimize.trust_region import Evaluate
 
-# One compilation serves every call. It takes room for a chunk of subjects, and works on as many blocks as they fill.
-_CHUNK, _BLOCK_BYTES = 1024, 2**27
-_LANES = 64
+# A search asks for batches of every size. From this size up they all get the same kernel, so they are padded to it.
+_LEAST_BATCH = 32
+# `jax.vmap` compiles anew for each size, so there they go through in batches of this one.
+_VMAPPED_BATCH = 256
+
+
+class _Score(Task):
+    """The log-likelihood of one subject at one point, followed by its gradient."""
+
+    model: Any = declare(Declaration(shared=True))
+    record: Record = declare(Declaration(shared=True))
+    free: tuple[Parameter, ...] = eqx.field(static=True)
+    values: Array = declare(Declaration(("parameters",)))
+    subject: Array = declare(Declaration())
+
+    def __call__(self) -> Array:
+        record = jax.tree.map(lambda array: array[self.subject], self.record)
+
+        def log_likelihood(values: Array) -> Array:
+            learner, tremble = Parameters(self.model, self.free, np.empty(0)).fill(values)
+            return Replay(learner, record, tremble, reversible=True)()[0]
+
+        return jnp.append(*value_and_gradient(log_likelihood, self.values))
 
 
 class Surface:
     """Evaluates many points, each on its own subjects. `parameters` is over a learner and its tremble."""
 
-    def __init__(self, parameters: Parameters, record: Record, pool: Executor) -> None:
-        self._arrays, skeleton = pack((parameters.tree, record))
-        each, size = (
-            sum(array.nbytes for array in jax.tree.leaves(record)) // len(record.actions),
-            len(parameters.values),
+    def __init__(self, parameters: Parameters, record: Record) -> None:
+        values = np.zeros((_LEAST_BATCH, len(parameters.values)))
+        self._scores = Batch.of(
+            _Score(parameters.tree, record, parameters.free, values, np.zeros(_LEAST_BATCH, np.int32))
         )
-        # On a CPU, a block's subjects times their directions of forward mode fill one set of lanes.
-        wanted = _LANES // size or _LANES if default_device().platform == "cpu" else _CHUNK
-        self._block, self._pool = int(np.clip(_BLOCK_BYTES // each, 1, wanted)), pool
-        self._chunk = _CHUNK // self._block * self._block
-        given = tuple(jax.ShapeDtypeStruct(own.shape, own.dtype) for own in self._arrays)
-        self._scores = _compile(
-            skeleton, parameters.free, given, (self._chunk // self._block, self._block, size), default_device()
-        )
+        # A search waits for each small batch, so sharing one among devices would gain nothing.
+        self._wishes = Wishes(devices=default_device(), progress=False)
+        self._any_size = False
 
     def each(self, values: np.ndarray, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-likelihood of `subjects[i]` at `values[i]`, and its gradient."""
-
-        def chunk(rows: np.ndarray) -> np.ndarray:
-            padded = np.resize(rows, self._chunk).reshape(-1, self._block)
-            blocks = np.int32(math.ceil(len(rows) / self._block))
-            with jax.enable_x64(True):
-                scores = self._scores(self._arrays, values[padded], subjects[padded].astype(np.int32), blocks)
-            return np.asarray(scores).reshape(self._chunk, -1)[: len(rows)]
-
-        workers = min(count_cores(), math.ceil(len(subjects) / self._block / 4))
-        first, *rest = np.array_split(
-            np.arange(len(subjects)), workers * math.ceil(len(subjects) / self._chunk / workers)
-        )
-        others = self._pool.map(chunk, rest)
-        scores = np.concatenate([chunk(first), *others])
+        size = max(len(subjects), _LEAST_BATCH) if self._any_size else _VMAPPED_BATCH
+        parts = []
+        for first in range(0, len(subjects), size):
+            rows = np.minimum(np.arange(first, first + size), len(subjects) - 1)
+            arrays = [*self._scores.arrays[:-2], values[rows], subjects[rows].astype(np.int32)]
+            scores, path = run_batch(self._scores._replace(arrays=arrays, shape=(size,)), self._wishes)
+            self._any_size = path.name == "fused"
+            parts.append(np.asarray(scores))
+        scores = np.concatenate(parts)[: len(subjects)]
         return scores[:, 0], scores[:, 1:]
 
     def summed(self, values: np.ndarray, samples: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -79,27 +87,3 @@ class Surface:
                 return -totals, -slopes * coordinates.slopes(points)
 
         return evaluate
-
-
-@functools.lru_cache(maxsize=64)
-def _compile(
-    skeleton: Skeleton, free: tuple[Parameter, ...], given: tuple[Any, ...], shape: tuple[int, ...], device: Any
-) -> jax.stages.Compiled:
-    """Compiles for values of `shape`. The default `device` is part of what it is cached by."""
-
-    def scores(arrays: list[Array], values: Array, subjects: Array, blocks: Array) -> Array:
-        model, record = skeleton.unpack(arrays)
-
-        def one(values: Array, subject: Array) -> Array:
-            filled: tuple[Learner, Array | None] = Parameters(model, free, np.empty(0)).fill(values)
-            own = jax.tree.map(lambda array: array[subject], record)
-            return Replay(filled[0], own, filled[1]).run()[0]
-
-        def block(index: Array, scores: Array) -> Array:
-            return scores.at[index].set(
-                jnp.column_stack(jax.vmap(jax.value_and_grad(one))(values[index], subjects[index]))
-            )
-
-        return jax.lax.fori_loop(np.int32(0), blocks, block, jnp.zeros((*shape[:2], shape[2] + 1)))
-
-    return compile_wide(jax.jit(scores).lower(list(given), np.zeros(shape), np.zeros(shape[:2], np.int32), np.int32(0)))

@@ -68,7 +68,7 @@ class AdaptivePlay(Learner):
 
         uniforms = as_uniform(random_words(feedback.key, 0, (size,))[0])
         slots = uniforms, jnp.arange(size, 0, -1, dtype=uniforms.dtype)
-        _, taken = jax.lax.scan(consider, self.sample.astype(uniforms.dtype), slots, unroll=16)
+        _, taken = jax.lax.scan(consider, self.sample.astype(uniforms.dtype), slots)
         seen = jnp.sum(jnp.where(taken[:, None], beliefs.slots, 0), 0)
         return AdaptivePlayState(beliefs, self._respond(seen, feedback.utility))
 

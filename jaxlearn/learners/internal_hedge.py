@@ -61,7 +61,7 @@ def log_invariant_measure(log_rates: Float[Array, "actions actions"]) -> Float[A
         return jnp.zeros(1, log_rates.dtype)
     if size <= _UNROLLED:
         smaller, arriving = _remove(log_rates, size - 1)
-        logs = log_invariant_measure(jax.lax.optimization_barrier(smaller))
+        logs = log_invariant_measure(smaller)
         return jnp.append(logs, _log_sum_exp(logs + arriving))
 
     def remove(log_rates: Array, last: Array) -> tuple[Array, Array]:

@@ -14,13 +14,13 @@ from jaxtyping import Array, Float
 from jaxlearn.core.fields import Declaration, declare
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.values import as_array, is_traced, require
-from jaxlearn.engine.online import Online, online
-from jaxlearn.engine.packing import freeze, thaw
-from jaxlearn.engine.sequences import Fold, fold
-from jaxlearn.environments.tables import select
+from jaxlearn.dynamics.sequences import Fold
+from jaxlearn.engine.door import Wishes, run_batch
+from jaxlearn.engine.packing import Batch, freeze, thaw
 from jaxlearn.learners.ml_pol import MLpol
 from jaxlearn.pipelines.losses import Loss
 from jaxlearn.responses.rules import normalized
+from jaxlearn.verbs.online import Online, online
 
 
 class Aggregated(eqx.Module):
@@ -106,7 +106,7 @@ def aggregate(
         )
     player = _player(learner, forecasts.shape[-1], resume)
     combine = _Combine(player, scoring, linearize is not False, forecasts, targets)
-    last, (predictions, weights, losses) = fold(combine, forecasts.shape[-2])
+    (last, (predictions, weights, losses)), _ = run_batch(Batch.of(combine), Wishes())
     player = Online(player.learner, *last[0], utility=None)
     if not is_traced(player.strategy) and not np.asarray(last[1]).all():
         raise FloatingPointError(
@@ -124,17 +124,16 @@ class _Combine(Fold):
     forecasts: Float[Array, "rounds actions"] = declare(Declaration(("rounds", "actions")))
     targets: Float[Array, " rounds"] = declare(Declaration(("rounds",)))
 
-    @property
-    def actions(self) -> int:
-        return self.forecasts.shape[-1]
+    def rows(self) -> tuple[Array, Array]:
+        return self.forecasts, self.targets
 
     def begin(self) -> Any:
         return (self.player.state, self.player.strategy, self.player.round), jnp.array(True)
 
-    def step(self, state: Any, row: Array, uniform: Array | None) -> tuple[Any, Any]:
+    def step(self, state: Any, row: tuple[Array, Array]) -> tuple[Any, Any]:
         before, sound = state
         player = Online(self.player.learner, *before, utility=None)
-        forecasts, target = (select(array, {0: row}) for array in (self.forecasts, self.targets))
+        forecasts, target = row
         present = ~jnp.isnan(forecasts)
         forecasts, known = jnp.where(present, forecasts, 0), present.any() & ~jnp.isnan(target)
         weights = normalized(jnp.where(present, player.strategy, 0), present / jnp.maximum(present.sum(), 1))

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.values import as_array, require
-from jaxlearn.engine.online import Online, online
+from jaxlearn.verbs.online import Online, online
 
 
 class LearnerState(NamedTuple):

@@ -12,12 +12,12 @@ from matplotlib.patches import Patch
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.values import as_count, require
-from jaxlearn.engine.execute import execute
 from jaxlearn.engine.packing import Batch
-from jaxlearn.engine.run import History, Run
-from jaxlearn.engine.verbs import prepare
 from jaxlearn.plot import style
 from jaxlearn.plot.regions import Region
+from jaxlearn.verbs.either import prepare
+from jaxlearn.verbs.execute import execute
+from jaxlearn.verbs.run import History, Run
 
 _SIZE = (4.6, 4.2)
 _MOST_PATHS = 200
@@ -71,7 +71,7 @@ def vector_field(
     region, ax = _region(environment, learners, player), style.prepared(ax, _SIZE)
     count = (15 if region.player is None else 11) if grid is None else as_count(grid, "grid", least=1)
     history = execute(
-        prepare(environment, learners, 1, None, start=region.cells(count)[1], record=[0, 1]), None, False
+        prepare(environment, learners, 1, None, start=region.cells(count)[1], record=[0, 1], progress=False)
     ).history
     assert history is not None
     before, after = np.moveaxis(region.points(_of_roles(history.strategy, environment)), 1, 0)
@@ -112,7 +112,7 @@ def basins(
     region, ax = _region(environment, learners, player), style.prepared(ax, _SIZE)
     cells, starts = region.cells(as_count(grid, "grid", least=1))
     ends = _of_roles(
-        execute(prepare(environment, learners, rounds, duration, start=starts, **options), None, None).strategy,
+        execute(prepare(environment, learners, rounds, duration, start=starts, **options)).strategy,
         environment,
     )
     settled = np.all([own.max(-1) >= _NEARLY_PURE for own in ends], 0)

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from jaxlearn.core.values import as_array, require_choice
-from jaxlearn.engine.run import History, Run
 from jaxlearn.plot import style
+from jaxlearn.verbs.run import History, Run
 
 
 def regret(

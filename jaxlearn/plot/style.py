@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxlearn.core.values import as_count
-from jaxlearn.engine.run import History, Run
+from jaxlearn.verbs.run import History, Run
 
 # Okabe and Ito's colors, which readers with any kind of color vision can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000", "#B8A800")

@@ -17,13 +17,13 @@ from jaxlearn import __version__
 from jaxlearn.core.environment import Environment, Names
 from jaxlearn.core.memory import check_fits
 from jaxlearn.core.values import as_array, as_count, float_dtype, pretty, require
-from jaxlearn.engine.arguments import as_learners, as_profile
-from jaxlearn.engine.execute import summarize
 from jaxlearn.engine.packing import Batch, pack
-from jaxlearn.engine.verbs import prepare
 from jaxlearn.reports.labeled import RESERVED, to_dataset
 from jaxlearn.sweeps import axes
 from jaxlearn.sweeps.files import saving
+from jaxlearn.verbs.arguments import as_learners, as_profile
+from jaxlearn.verbs.either import prepare
+from jaxlearn.verbs.execute import summarize
 
 _ONE_LINE = 10_000
 
@@ -69,15 +69,24 @@ def sweep(
     over, listed = _as_axes(over), _as_seeds(seeds)
     with contextlib.nullcontext() if save is None else saving(save) as write:
         grid = _Grid(environment, learners, over, start, listed)
-        call = prepare(grid.environment, grid.learners, rounds, duration, key=grid.keys, start=grid.start, **options)
+        call = prepare(
+            grid.environment,
+            grid.learners,
+            rounds,
+            duration,
+            key=grid.keys,
+            start=grid.start,
+            progress=progress,
+            **options,
+        )
         if Batch.of(call.job.measures).shape:
             raise ValueError("a sweep's measures must have no batch axes: give each value a measure of its own")
-        statistics, ok = summarize(call._replace(names=grid.names), progress)
+        statistics, ok = summarize(call._replace(names=grid.names))
         dataset = to_dataset(statistics, options.get("record") is not None, list(grid.sizes), ok)
         # An axis that changes nothing has a length of 1 in the run.
         unchanged = {name: np.zeros(size, int) for name, size in grid.sizes.items() if dataset.sizes[name] != size}
         dataset = dataset.isel(unchanged).assign_coords(grid.coordinates)
-        length = {"rounds": int(call.plan(0).end)} if duration is None else {"duration": float(duration)}
+        length = {"rounds": int(call.end)} if duration is None else {"duration": float(duration)}
         dataset.attrs = _provenance(grid, over, listed, options) | length
         if write is not None:
             write(dataset)

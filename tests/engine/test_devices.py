@@ -84,7 +84,7 @@ def test_a_batch_too_large_for_the_devices_goes_in_blocks(monkeypatch):
     games, learner = random_game((2, 3), (37, 1)), jl.Hedge([0.1, 0.4])
     whole = jl.play(games, learner, 200, key=KEY, record=90)
     monkeypatch.setattr(memory, "device_bytes", lambda _: 20_000)
-    for name in ("_FIRST_SPAN_WORK", "_SPAN_SECONDS", "_SPAN_HISTORY_BYTES"):
+    for name in ("_SPAN_SECONDS", "_SPAN_HISTORY_BYTES"):
         monkeypatch.setattr(spans, name, 0)
     blocks = jl.play(games, learner, 200, key=KEY, record=90, devices=CPUS)
     assert_trees_close(

@@ -1,0 +1,1 @@
+"""What one run does, in plain JAX with no batch axis."""

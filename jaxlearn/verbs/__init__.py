@@ -1,0 +1,1 @@
+"""The verbs: each checks its arguments, hands a job to the engine, and puts the results together."""

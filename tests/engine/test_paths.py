@@ -1,0 +1,174 @@
+"""Every built-in part gets the kernel, which gives what `jax.vmap` gives. What cannot have one says why."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from reference import FIELDS, Cautious, assert_matches, assert_trees_close, random_game
+from test_properties import LEARNERS
+
+import jaxlearn as jl
+from jaxlearn.compiler.kernel import Kernel
+from jaxlearn.engine import door, primitive
+
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for CPUs")
+KEY, RUNS, HEDGE = jax.random.key(0), 37, jl.Hedge(0.5)
+TABLES = np.random.default_rng(0).uniform(size=(RUNS, 6, 3, 3))
+RING = [[i, (i + 1) % 6] for i in range(6)]
+LOGIT = jl.responses.Logit(0.3)
+
+RULES = {name: make(1.0) for name, make in LEARNERS.items()} | {
+    "Empirical": jl.FictitiousPlay(response=LOGIT),
+    "WeightedSample": jl.FictitiousPlay(jl.beliefs.WeightedSample(1.1), LOGIT),
+    "BaseRateNeglect": jl.FictitiousPlay(jl.beliefs.BaseRateNeglect(0.9), LOGIT),
+    "Window": jl.FictitiousPlay(jl.beliefs.Window(40), jl.responses.Best("keep")),
+    "candidates": jl.FictitiousPlay(jl.beliefs.LimitedMemory(200, 0.5, 100), LOGIT),
+    "LogBarrier": jl.FictitiousPlay(response=jl.responses.Smoothed(0.3, jl.responses.LogBarrier())),
+    "Tsallis": jl.FictitiousPlay(response=jl.responses.Smoothed(0.3, jl.responses.Tsallis(0.5))),
+    "a regularizer": jl.FictitiousPlay(response=jl.responses.Smoothed(0.3, lambda p: jnp.sum(jnp.sqrt(p)))),
+    "Exponential": jl.Potential(jl.potentials.Exponential(0.5)),
+    "Blackwell": jl.Potential(jl.potentials.Blackwell()),
+}
+ENVIRONMENTS = {
+    "Game": random_game((2, 3, 4), RUNS),
+    "Stream": jl.Stream(TABLES.reshape(RUNS, 18, 3)),
+    "Population": jl.Population(TABLES[:, 0]),
+    "Network": jl.Network(RING, TABLES[:, 0]),
+    "Polymatrix": jl.Polymatrix(RING, TABLES, TABLES[::-1]),
+    "Congestion": jl.Congestion(np.eye(3), TABLES[:, 0], 6),
+    "Rematched": jl.Rematched(random_game((2, 3), RUNS), 12),
+    "Signal": jl.Signal(lambda time, slope: jnp.array([jnp.sin(slope * time), 0.0]), TABLES[:, 0, 0, 0]),
+    "PunishLast": jl.adversaries.PunishLast(TABLES[:, 0]),
+    "PunishLikeliest": jl.adversaries.PunishLikeliest(TABLES[:, 0]),
+}
+MEASURES = {
+    name: getattr(jl.measures, name)(*[0.1] * (name == "WeightedRegret"))
+    for name in jl.measures.__all__
+    if name != "Mean"
+}
+
+
+def assert_both_paths_agree(verb, *arguments, **options):
+    fused, plain = (verb(*arguments, fused=own, **options) for own in (True, False))
+    assert (fused.path.name, plain.path.name) == ("fused", "xla"), fused.path.reason
+    for field in (*FIELDS, "measures"):
+        assert_trees_close(getattr(fused, field), getattr(plain, field), 2e-5)
+
+
+def test_every_built_in_environment_is_listed():
+    exported = (getattr(jl, name) for name in jl.__all__)
+    kinds = {own.__name__ for own in exported if isinstance(own, type) and issubclass(own, jl.Environment)}
+    assert kinds - {"Environment"} | set(jl.adversaries.__all__) - {"Adversary"} == set(ENVIRONMENTS)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_each_learner_gets_the_kernel(name):
+    def play(games):
+        return jl.play(games, RULES[name], 12, key=KEY)
+
+    path = jax.eval_shape(play, random_game((3, 4), RUNS)).path
+    assert path.name == "fused", path.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RULES)
+def test_each_learner_plays_as_under_vmap(name):
+    assert_both_paths_agree(jl.play, random_game((3, 4), RUNS), RULES[name], 12, key=KEY)
+
+
+@pytest.mark.parametrize("name", ENVIRONMENTS)
+def test_each_environment_plays_as_under_vmap(name):
+    assert_both_paths_agree(jl.flow if name == "Signal" else jl.play, ENVIRONMENTS[name], HEDGE, 12, key=KEY)
+
+
+@pytest.mark.slow
+def test_the_measures_are_as_under_vmap():
+    assert_both_paths_agree(jl.play, random_game((3, 4), RUNS), RULES["StickyPlay"], 70, key=KEY, measures=MEASURES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runs", [(), RUNS], ids=["alone", "in lanes"])
+@pytest.mark.parametrize("size", [5, 17, 70])
+def test_larger_games_play_as_under_vmap(size, runs):
+    assert_both_paths_agree(jl.play, random_game((size, size + 1), runs), jl.GradientAscent(0.1), 70, record=9)
+
+
+@pytest.mark.slow
+def test_a_flow_is_as_under_vmap():
+    assert_both_paths_agree(jl.flow, random_game((2, 3), RUNS), HEDGE, 3.0, record=1.0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", [jl.play, jl.flow])
+def test_gradients_are_as_under_vmap(verb):
+    def gradient(fused):
+        def regret(learner, games):
+            return verb(games, learner, 7, fused=fused).regret[0].sum()
+
+        return jax.grad(regret, (0, 1))(HEDGE, random_game((2, 3), RUNS))
+
+    assert_trees_close(gradient(True), gradient(False), 2e-5)
+
+
+GAMES = random_game((2, 3), 5)
+CHOICES = jl.Choices(np.zeros((RUNS, 6)), TABLES[..., 0] + [0.1, 0, 0])
+LAYERS = {
+    "sweep": lambda: jl.sweep(GAMES, HEDGE, 5, over={"rate": [0.1, 0.2]}),
+    "fit": lambda: jl.fit(HEDGE, jl.simulate_choices(HEDGE, CHOICES, KEY), starts=1),
+    "aggregate": lambda: jl.aggregate(TABLES[..., 0], TABLES[..., 1, 1]),
+    "track": lambda: jl.beliefs.track(jl.beliefs.Recursive(0.1), [0, 1, 1], 2),
+    "logit_equilibrium": lambda: jl.analysis.logit_equilibrium(GAMES, 0.3),
+    "lyapunov_exponent": lambda: jl.analysis.lyapunov_exponent(GAMES, HEDGE, 20),
+    "expectation": lambda: jl.expectation(lambda run: run.payoff[0], GAMES, HEDGE, 5, key=KEY),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_each_layer_runs_on_kernels_alone(name, monkeypatch):
+    launches = []
+    run = Kernel.run
+    monkeypatch.setattr(Kernel, "run", lambda *given: launches.append(name) or run(*given))
+    monkeypatch.setattr(door, "launch", lambda *_: pytest.fail("it took jax.vmap"))
+    LAYERS[name]()
+    assert launches
+
+
+@pytest.mark.parametrize("argument", [0, 1], ids=["forward", "reverse"])
+def test_a_gradient_under_jit_is_one_kernel(argument, monkeypatch):
+    monkeypatch.setattr(primitive, "vmapped", lambda *_, **__: pytest.fail("it took jax.vmap"))
+    gradient = jax.grad(lambda learner, games: jl.play(games, learner, 200).regret[0].mean(), argument)
+    program = jax.jit(gradient).lower(HEDGE, GAMES).as_text()
+    assert program.count("custom_call @jaxlearn") == 1 and "while" not in program
+
+
+class Spectral(Cautious):
+    def strategy(self, state):
+        return jax.nn.softmax(jnp.linalg.eigvalsh(jnp.diag(state)))
+
+
+class Halved(Cautious):
+    def strategy(self, state):
+        return jax.nn.softmax(state.astype(jnp.bfloat16).astype(state.dtype))
+
+
+@pytest.mark.parametrize(("kind", "reason"), [(Spectral, "primitive eigh"), (Halved, "dtype bfloat16")])
+def test_a_rule_that_the_compiler_does_not_know_takes_vmap(kind, reason):
+    run, plain = (jl.play(GAMES, kind(0.5), 5, fused=own) for own in (True, False))
+    assert run.path.name == "xla" and reason in run.path.reason and "fused=False" in plain.path.reason
+    assert_matches(run, plain, tolerance=0)
+
+
+def test_a_run_is_the_same_pytree_on_either_path():
+    assert len({jax.tree.structure(jl.play(GAMES, HEDGE, 5, fused=own)) for own in (True, False)}) == 1
+
+
+def test_a_rule_with_a_while_loop_has_a_gradient_in_many_numbers():
+    class Searching(Cautious):
+        def strategy(self, state):
+            doubled = jax.lax.while_loop(lambda own: own[0] < 1, lambda own: (own[0] + 1, 2 * own[1]), (0, state))[1]
+            return jax.nn.softmax(self.rate * doubled)
+
+    def gradient(learner):
+        return jax.grad(lambda games: jl.play(games, learner, 5).payoff[0].sum())(GAMES)
+
+    assert_trees_close(gradient(Searching(0.5)), gradient(Cautious(1.0)), 1e-5)
