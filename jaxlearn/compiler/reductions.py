@@ -179,7 +179,7 @@ def _reduce(
         combine=combine,
         identity=identity(array.dtype),
         axis=kept.index(along) if along is not None and along in kept else None,
-        inner_axis=list(axes).index(along) if along in axes else None,
+        inner_axis=list(axes).index(along) if along is not None and along in axes else None,
     )
     return _emit(nests, reduction)
 

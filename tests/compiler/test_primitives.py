@@ -473,6 +473,7 @@ UNSUPPORTED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Input type is incompatible:DeprecationWarning")
 @pytest.mark.parametrize("name", UNSUPPORTED)
 def test_what_is_unknown_is_refused(name):
     with pytest.raises(Unsupported):

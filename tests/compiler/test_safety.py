@@ -230,9 +230,8 @@ def test_xla_calls_a_kernel(threads):
 
 
 def stop_an_endless_loop():
-    def watch(begun):
-        if begun:
-            raise KeyboardInterrupt
+    def watch(finished):
+        raise KeyboardInterrupt
 
     for lanes in (1, 4):
         kernel, arrays, runs, _ = build(lambda x: lax.while_loop(lambda x: x > 0, jnp.sqrt, x), np.ones(9), lanes=lanes)
