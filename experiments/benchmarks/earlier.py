@@ -131,7 +131,7 @@ def main(commit, wanted=""):
             for path in (ROOT, earlier)
         ]
         print(f"| Job | Now, ms | {commit}, ms | Speedup | First calls, s |\n|---|--:|--:|--:|--:|")
-        while name := [server.stdout.readline().strip() for server in servers][0]:
+        while name := min(server.stdout.readline().strip() for server in servers):
             first, *rest = [[ask(server) for server in servers] for _ in range(1 + REPEATS)]
             now, then = (1e3 * statistics.median(times) for times in zip(*rest, strict=True))
             print(

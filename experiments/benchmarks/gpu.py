@@ -1,4 +1,4 @@
-"""Races both accelerator paths against plain `jit(vmap(scan))` on the same card, and finds where it overtakes the CPU.
+"""Races jaxlearn against plain `jit(vmap(scan))` on the same card, and finds where the card overtakes the CPU.
 
 python experiments/benchmarks/gpu.py [divisor of the batch sizes and rounds, for a quick try]
 """
@@ -18,11 +18,11 @@ import jaxlearn as jl
 KEY = jax.random.key(1)
 HEDGE, SMOOTH = jl.Hedge(0.1), jl.SmoothFictitiousPlay(0.1, 0.05)
 JOBS = [
-    ("Hedge", 3, 4096, 10_000, "20×"),
-    ("Hedge", 3, 2**20, 2000, "5×, and 50,000"),
-    ("Smooth FP, sampled", 3, 4096, 10_000, "10×"),
-    ("Smooth FP, sampled", 3, 2**20, 1000, "5×"),
-    ("Hedge", 100, 4096, 500, "1×"),
+    ("Hedge", 3, 4096, 10_000),
+    ("Hedge", 3, 2**20, 2000),
+    ("Smooth FP, sampled", 3, 4096, 10_000),
+    ("Smooth FP, sampled", 3, 2**20, 1000),
+    ("Hedge", 100, 4096, 500),
 ]
 
 
@@ -31,7 +31,7 @@ def fields(games, learner, rounds, **options):
     return run.strategy, run.average, run.payoff, run.regret
 
 
-def race(rule, actions, runs, rounds, target):
+def race(rule, actions, runs, rounds):
     games, sampled = jl.games.random(jax.random.key(0), (actions, actions), runs), "sampled" in rule
     ours = functools.partial(
         fields, games, SMOOTH if sampled else HEDGE, key=KEY if sampled else None, devices=jax.devices()[0]
@@ -39,19 +39,15 @@ def race(rule, actions, runs, rounds, target):
     plain = functools.partial(plain_jax.hedge, *games.payoffs, 0.1)
     if sampled:
         plain = functools.partial(plain_jax.smooth_fictitious_play, *games.payoffs, 0.1, 0.05, key=KEY)
-    calls = {"fused": functools.partial(ours, fused=True), "XLA": ours, "JAX": plain}
-    path = jl.play(games, SMOOTH if sampled else HEDGE, 0, key=KEY if sampled else None, fused=True).path
+    calls = {"jaxlearn": ours, "JAX": plain}
 
     with jax.default_matmul_precision("highest"):
-        fused, xla, theirs = (np.asarray(call(50)[3][0]) for call in calls.values())
-        gap = xla - theirs
-        assert np.quantile(abs(fused - xla), 0.99) < 1e-4, "the two paths disagree"
+        gap = np.subtract(*(np.asarray(call(50)[3][0]) for call in calls.values()))
         assert abs(gap.mean()) < 5 * gap.std() / np.sqrt(runs) if sampled else abs(gap).max() < 1e-4, "JAX disagrees"
         first = " / ".join(f"{seconds(call, rounds):.1f}" for call in calls.values())
-        fused, xla, theirs = (runs * rounds / own / 1e6 for own in take_turns(calls, rounds).values())
-    kernel = f"{fused:,.0f} ({fused / theirs:.1f}×)" if path.name == "fused" else path.reason
+        mine, theirs = (runs * rounds / own / 1e6 for own in take_turns(calls, rounds).values())
     job = f"{rule}, {runs:,} of {actions}×{actions} | {rounds:,}"
-    print(f"| {job} | {kernel} | {xla:,.0f} ({xla / theirs:.1f}×) | {theirs:,.0f} | {target} | {first} |", flush=True)
+    print(f"| {job} | {mine:,.0f} | {theirs:,.0f} | {mine / theirs:.1f}× | {first} |", flush=True)
 
 
 def race_flow(runs):
@@ -69,15 +65,12 @@ def race_flow(runs):
 
 
 def find_crossover(sizes, rounds):
-    print(
-        f"\n| Games of 3×3, {rounds:,} rounds | CPU | XLA | Fused | Memory of 21: CPU | XLA "
-        "|\n|--:|--:|--:|--:|--:|--:|"
-    )
+    print(f"\n| Games of 3×3, {rounds:,} rounds | CPU | GPU | Memory of 21: CPU | GPU |\n|--:|--:|--:|--:|--:|")
     cpu, card = {"devices": jax.devices("cpu")[0]}, {"devices": jax.devices()[0]}
     forgetful = jl.FictitiousPlay(jl.beliefs.LimitedMemory(21, 0.05), jl.responses.Logit(0.1))
     for runs in sizes:
         play = functools.partial(fields, jl.games.random(jax.random.key(0), (3, 3), runs), rounds=rounds)
-        calls = [functools.partial(play, HEDGE, **own) for own in (cpu, card, card | {"fused": True})]
+        calls = [functools.partial(play, HEDGE, **own) for own in (cpu, card)]
         calls += [functools.partial(play, forgetful, key=KEY, **own) for own in (cpu, card)]
         # The median passes over each one's first call, which compiles.
         times = take_turns(dict(enumerate(calls))).values()
@@ -90,9 +83,9 @@ def main(divisor="1"):
 
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, with {os.cpu_count()} CPU cores")
     print("Speeds are in millions of rounds a second. First calls include compilation.\n")
-    print("| Job | Rounds | Fused | XLA | JAX | Target | First calls, s |\n|---|--:|--:|--:|--:|---|--:|")
-    for rule, actions, runs, rounds, target in JOBS:
-        race(rule, actions, less(runs), less(rounds), target)
+    print("| Job | Rounds | jaxlearn | JAX | Ratio | First calls, s |\n|---|--:|--:|--:|--:|--:|")
+    for rule, actions, runs, rounds in JOBS:
+        race(rule, actions, less(runs), less(rounds))
     race_flow(less(4096))
     find_crossover(sorted({less(4**power) for power in range(3, 9)}), less(1000))
     race_gradients()

@@ -24,13 +24,17 @@ Shape = tuple[int, ...]
 # Up to this many numbers, an array is a list of LLVM values, and a loop over it is written out.
 MOST_IN_REGISTERS = 16
 # From this length, an axis of a uniform array is worth a vector.
-SHORTEST_VECTOR = 5
+SHORTEST_VECTOR = 3
+# A small uniform array is no faster in a vector unless an axis is longer than this.
+LONGEST_IN_REGISTERS = 5
+# From this length, the last axis is taken even if another is longer, since rows are what is usually read.
+_LONG_ROW = 10
 # Up to this many candidates, comparing an index with each is faster than a gather.
 MOST_SELECTED = 32
 # Up to this size, an argument is copied to scratch memory even if a loop reads only a part of it on each turn.
 _SMALL_ARGUMENT = 1024
 # Beyond this size, a copy that only aligns an argument's rows would cost the cache more than it saves.
-_LARGEST_ALIGNED_COPY = 2**16
+_LARGEST_ALIGNED_COPY = 2**17
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +74,9 @@ def as_value(code: Code, position: Any, dtype: np.dtype = INT64) -> Value:
 
 
 def fits_registers(shape: Shape, varying: bool) -> bool:
-    return math.prod(shape) <= MOST_IN_REGISTERS and (varying or vector_axis(shape) is None)
+    return math.prod(shape) <= MOST_IN_REGISTERS and (
+        varying or 0 in shape or max(shape, default=0) <= LONGEST_IN_REGISTERS
+    )
 
 
 def vector_axis(shape: Shape) -> int | None:
@@ -78,7 +84,7 @@ def vector_axis(shape: Shape) -> int | None:
     if 0 in shape or max(shape, default=0) < SHORTEST_VECTOR:
         return None
     last = len(shape) - 1
-    return last if shape[last] >= 2 * SHORTEST_VECTOR else last - int(np.argmax(shape[::-1]))
+    return last if shape[last] >= _LONG_ROW else last - int(np.argmax(shape[::-1]))
 
 
 def row_major(shape: Shape) -> Shape:
@@ -249,6 +255,16 @@ class Memory(Stored):
         self.buffers = frozenset([buffer])
         contiguous = [axis for axis, size in enumerate(shape) if strides[axis] == 1 and size >= SHORTEST_VECTOR]
         self.axis = contiguous[0] if contiguous else vector_axis(shape)
+
+    @property
+    def padded(self) -> bool:
+        """Whether whole vectors may be written along `axis`, since each row has room for its last one."""
+        if self.varying or self.axis is None:
+            return True
+        lanes = self.nests.lanes_along(self.shape[self.axis])
+        others = [stride for axis, stride in enumerate(self.strides) if axis != self.axis]
+        aligned = self.strides[self.axis] == 1 and all(stride % lanes == 0 for stride in others)
+        return aligned and self.buffer.size % (lanes * in_memory(self.dtype).itemsize) == 0
 
     def again(self) -> "Memory":
         """The array that this one's memory holds from here on."""

@@ -10,6 +10,7 @@ from jaxlearn.compiler.arrays import (
     MOST_IN_REGISTERS,
     Array,
     External,
+    Index,
     Lazy,
     Memory,
     Registers,
@@ -70,27 +71,45 @@ def _assign(emitter: "Emitter", slots: Sequence[_Slot], arrays: Sequence[Array],
         elif not (isinstance(array, Memory) and array.buffer is slot.buffer and array.strides == slot.strides):
             large.append((slot, array))
 
-    while large:
-        ready = (number for number, (slot, _) in enumerate(large) if _may_write(slot, large))
-        number = next(ready, None)
-        if number is None:
-            # Each of those left is read by another, so one is computed elsewhere first.
-            written = {slot.buffer for slot, _ in large}
-            slot, array = large.pop(next(i for i, (_, array) in enumerate(large) if array.buffers & written))
-            large.append((slot, emitter.computed(array)))
-        else:
-            emitter.copy_into(*large.pop(number))
+    groups: dict[Any, list[tuple[Memory, Array]]] = {}
+    for slot, array in large:
+        groups.setdefault((slot.shape, slot.varying, slot.axis), []).append((slot, array))
+    while groups:
+        key = next((key for key in groups if not _spoiled_by(key, groups)), None)
+        if key is None:
+            # Every group would spoil something, so what the first would spoil is computed elsewhere beforehand.
+            key = next(iter(groups))
+            for other, number in _spoiled_by(key, groups):
+                slot, array = groups[other][number]
+                groups[other][number] = slot, emitter.computed(array)
+        _write_together(emitter, groups.pop(key))
     for slot, values in small:
         slot.set(values, mask)
 
 
-def _may_write(slot: Memory, pending: Sequence[tuple[Memory, Array]]) -> bool:
-    """Whether writing `slot` spoils nothing that is yet to be read."""
-    for other, array in pending:
-        entry_for_entry = other is slot and not isinstance(array, Memory)
-        if slot.buffer in (array.shuffles if entry_for_entry else array.buffers):
-            return False
-    return True
+def _spoiled_by(key: Any, groups: dict[Any, list[tuple[Memory, Array]]]) -> list[tuple[Any, int]]:
+    """The arrays that writing one group would change before they are read."""
+    written = {slot.buffer for slot, _ in groups[key]}
+    return [
+        (other, number)
+        for other, pairs in groups.items()
+        for number, (_, array) in enumerate(pairs)
+        if written & (array.shuffles if other == key else array.buffers)
+    ]
+
+
+def _write_together(emitter: "Emitter", pairs: Sequence[tuple[Memory, Array]]) -> None:
+    """Writes arrays of one shape in one loop, so that what their formulas share is computed once."""
+    first = pairs[0][0]
+    active = emitter.active if first.varying else None
+
+    def write(index: Index) -> None:
+        values = [array.at(index) for _, array in pairs]
+        for (slot, _), value in zip(pairs, values, strict=True):
+            slot.put(index, value, active if slot.padded else both(active, emitter.tail))
+
+    cost = sum(array.cost + 2 for _, array in pairs)
+    emitter.each(first.shape, write, None if first.varying else first.axis, cost)
 
 
 @contextlib.contextmanager
@@ -118,7 +137,7 @@ def emit_scan(emitter: "Emitter", node: Node, arrays: list[Array]) -> list[Array
 
     def take_turn(count: Any, carry: Sequence[Array]) -> list[Array]:
         turn = (length - 1) - count if node.params["reverse"] else count
-        results = emitter.block(body, [*carry, *(_row(emitter, array, turn) for array in inputs)])
+        results = emitter.block(body, [*carry, *(_row(emitter, array, turn) for array in inputs)], carried)
         for stack, row in zip(stacks, results[carried:], strict=True):
             if isinstance(stack, External):
                 emitter.export(stack, row, (turn,))
@@ -187,7 +206,7 @@ def emit_while(emitter: "Emitter", node: Node, arrays: list[Array]) -> list[Arra
             running.set(mask)
         emitter.code.jump_if(~goes_on.any(), end)
         with _only_for(emitter, mask):
-            results = emitter.block(body, carry)
+            results = emitter.block(body, carry, len(carry))
             for place, cells in exits.items():
                 cells.set([results[place].at(index) for index in np.ndindex(results[place].shape)], mask)
             _assign(emitter, slots, results, mask)
@@ -215,7 +234,7 @@ def emit_cond(emitter: "Emitter", node: Node, index: Array, dying: Sequence[Vari
         mask = both(taken, emitter.active) if diverges else None
         emitter.live |= given
         with code.when(taken if mask is None else mask.any()), _only_for(emitter, mask):
-            results = emitter.block(branch, [], list(given))
+            results = emitter.block(branch, [], len(slots), list(given))
             for place, (variable, result) in enumerate(zip(node.outputs, results, strict=True)):
                 if slots[place] is None:
                     others = [*results[:place], *results[place + 1 :]]

@@ -103,10 +103,18 @@ _SATURATION = 40.0
 
 
 def exp(x: Value) -> Value:
-    """exp(n ln 2 + r) = 2ⁿ exp(r). The limits are tested beside this computation, so they add nothing to its delay."""
-    power_bits, remainder = _divide_by_ln2(x)
+    """exp(n ln 2 + r) = 2ⁿ⁻¹ · 2 exp(r). Halving the power lets the largest fit, and the product overflow by itself.
+
+    The smallest power is then 0, so a result below √2 times the least normal number is flushed as subnormals are.
+    """
     lowest, highest = _EXP_DOMAIN[x.dtype]
-    return _scaled_exp(power_bits, remainder, x, underflows=x < lowest, is_finite=x <= highest)
+    x = where(x < lowest, lowest, x)
+    x = where(x > highest + 0.1, highest + 0.1, x)
+    power_bits, remainder = _divide_by_ln2(x, bias=np.finfo(x.dtype).maxexp - 2)
+    doubled = x.like(2 * _EXP_SERIES[x.dtype][-1])
+    for coefficient in reversed((1, 1, *_EXP_SERIES[x.dtype][:-1])):
+        doubled = _multiply_add(doubled, remainder, 2 * coefficient)
+    return doubled * power_bits.view(x.dtype)
 
 
 def exp2(x: Value) -> Value:
@@ -224,11 +232,11 @@ def _rounder(x: Value) -> float:
     return 1.5 * 2.0 ** np.finfo(x.dtype).nmant
 
 
-def _divide_by_ln2(x: Value) -> tuple[Value, Value]:
-    """The integer n nearest to x / ln 2, shifted to the place of a float's exponent, and the remainder x - n ln 2."""
+def _divide_by_ln2(x: Value, bias: int = 0) -> tuple[Value, Value]:
+    """For the integer n nearest to x / ln 2, n + `bias` in the place of a float's exponent, and x - n ln 2."""
     ln2_high, ln2_low = _LN2_PARTS[x.dtype]
-    shifted = _multiply_add(x, 1 / math.log(2), _rounder(x))
-    quotient = shifted - _rounder(x)
+    shifted = _multiply_add(x, 1 / math.log(2), _rounder(x) + bias)
+    quotient = shifted - (_rounder(x) + bias)
     remainder = _multiply_add(quotient, -ln2_high, x)
     remainder = _multiply_add(quotient, -ln2_low, remainder)
     return _bits(shifted) << np.finfo(x.dtype).nmant, remainder

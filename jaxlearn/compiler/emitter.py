@@ -41,20 +41,28 @@ class Emitter(Nests):
         self.exit = code.label()
         self._stop = stop
 
-    def block(self, block: Block, arguments: Sequence[Array], given: Sequence[Variable] = ()) -> list[Array]:
-        """Emits a block, and returns its results. It is the last to read the outer variables that it is `given`."""
+    def block(
+        self, block: Block, arguments: Sequence[Array], assigned: int = 0, given: Sequence[Variable] = ()
+    ) -> list[Array]:
+        """Emits a block, and returns its results.
+
+        Args:
+            assigned: How many of its first results will be written at once, as a loop's carry is.
+            given: The outer variables that it is the last to read.
+        """
         reads = [(node.inputs, node.captured()) for node in block.nodes]
         uses = collections.Counter(block.results)
         for inputs, captured in reads:
             uses.update(inputs)
-            uses.update(captured * 2)  # A loop may read it any number of times.
+            uses.update(captured)
         left = uses.copy()
+        readers = _readers(block, assigned, [captured for _, captured in reads])
         own = {*block.defined(), *given}
 
         def bind(variables: Sequence[Variable], arrays: Sequence[Array]) -> None:
             self.live |= {variable: array for variable, array in zip(variables, arrays, strict=True) if uses[variable]}
             for variable in filter(uses.get, variables):
-                self.live[variable] = self._settled(self.live[variable], uses[variable])
+                self.live[variable] = self._settled(self.live[variable], len(readers[variable]))
 
         def forget(variables: Sequence[Variable]) -> None:
             for variable in variables:
@@ -71,7 +79,7 @@ class Emitter(Nests):
             self.reserved += [buffer for array in arrays for buffer in array.buffers]
             left.subtract(inputs)
             forget(inputs)
-            left.subtract(captured * 2)
+            left.subtract(captured)
             dying = [variable for variable in captured if variable in own and not left[variable]]
             outputs = self._node(node, arrays, dying)
             _check_outputs(node, outputs)
@@ -103,12 +111,12 @@ class Emitter(Nests):
             return Registers(self, variable.shape, variable.dtype, values)
         return self.live[variable]
 
-    def _settled(self, array: Array, uses: int) -> Array:
+    def _settled(self, array: Array, readers: int) -> Array:
         """Computes an array now, unless it is better computed where it is read."""
         if fits_registers(array.shape, array.varying):
             return array if isinstance(array, Registers) else self.computed(array)
         too_long = max(array.cost, array.height) > _LONGEST_FORMULA
-        return self.store(array) if too_long or (array.cost and uses > 1) else array
+        return self.store(array) if too_long or (array.cost and readers > 1) else array
 
     def _node(self, node: Node, arrays: list[Array], dying: Sequence[Variable]) -> Sequence[Array]:
         if node.name == "cond":
@@ -135,6 +143,24 @@ class Emitter(Nests):
         if len(node.outputs) == 1:
             return [formula]
         return self.tabulate(shape, [output.dtype for output in node.outputs], entry, formula)
+
+
+def _readers(block: Block, assigned: int, captured: Sequence[Sequence[Variable]]) -> dict[Variable, set[Any]]:
+    """For each variable, a token for each loop over entries that will read it, directly or through formulas."""
+    readers: dict[Variable, set[Any]] = collections.defaultdict(set)
+    for place, result in enumerate(block.results):
+        readers[result].add("assigned" if place < assigned else place)
+    for node, outer in zip(reversed(block.nodes), reversed(captured), strict=True):
+        output = node.outputs[0]
+        is_formula = node.name in scalars.FUNCTIONS and len(node.outputs) == 1
+        for place, variable in enumerate(node.inputs):
+            if is_formula and variable.shape == output.shape:
+                readers[variable] |= readers[output] if len(readers[output]) == 1 else {output}
+            else:
+                readers[variable].add((node, place))
+        for variable in outer:
+            readers[variable] |= {(node, "first turn"), (node, "later turns")}
+    return readers
 
 
 def _broadcast(index: Index, array: Array) -> Index:

@@ -87,6 +87,22 @@ def _call_hi_primitive(*operands: Array, _prim: Any) -> list[Array]:
     return jax.tree.leaves(_prim.expand(*jax.tree.unflatten(_prim.in_tree, operands)))
 
 
+def _log2(x: Array) -> Array:
+    """Exact at the powers of two, since their significand is 1."""
+    half_significand, exponent = jnp.frexp(x)
+    is_low = half_significand < math.sqrt(0.5)
+    significand = jnp.where(is_low, 2 * half_significand, half_significand)
+    return (exponent.astype(x.dtype) - is_low.astype(x.dtype)) + lax.log(significand) / math.log(2)
+
+
+def _polynomial(x: Array, *coefficients: Array, unroll: int | None = None) -> Array:
+    """Horner's rule, on coefficients from the constant term up."""
+    total = jnp.broadcast_to(coefficients[-1], jnp.broadcast_shapes(x.shape, coefficients[-1].shape))
+    for coefficient in reversed(coefficients[:-1]):
+        total = lax.add(lax.mul(total, x), coefficient)
+    return total
+
+
 EXPANSIONS: dict[str, Callable[..., Any]] = {
     "random_seed": randomness.random_seed,
     "random_split": randomness.random_split,
@@ -108,6 +124,10 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
     "cummin": partial(_accumulate, lax.min),
     "cumlogsumexp": partial(_accumulate, jnp.logaddexp),
     "reduce": _reduce,
+    "fmuladd": lambda x, y, z: lax.add(lax.mul(x, y), z),
+    "log2": _log2,
+    "one_minus_square": lambda x: (1 + x) * (1 - x),
+    "polynomial": _polynomial,
     "empty2": lambda *, dtype, memory_space: jnp.zeros((), dtype),
     "bitcast_between_sizes": bits.bitcast_between_sizes,
     "reduce_precision": bits.reduce_precision,

@@ -1,6 +1,8 @@
 """Reading and writing at indices that are computed. Each index is clamped, so no access can leave its array."""
 
+import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +10,17 @@ import numpy as np
 from jax.lax import GatherScatterMode
 
 from jaxlearn.compiler import scalars
-from jaxlearn.compiler.arrays import MOST_IN_REGISTERS, Array, Index, Lazy, Memory, Registers, both, fits_registers
+from jaxlearn.compiler.arrays import (
+    MOST_IN_REGISTERS,
+    Array,
+    Index,
+    Lazy,
+    Memory,
+    Registers,
+    Shape,
+    both,
+    fits_registers,
+)
 from jaxlearn.compiler.graph import Variable, flatten
 from jaxlearn.compiler.ir import INT32, INT64, Unsupported, Value, where
 from jaxlearn.compiler.nests import Nests
@@ -93,6 +105,11 @@ class _Windows:
     def locate(self, index: Index) -> tuple[Index, Value | None]:
         """The entry of the operand, and whether its window lay within it before it was clamped."""
         batch = [position for axis, position in enumerate(index) if axis not in self._window_axes]
+        corner, inside = self.corner(batch)
+        return self.moved(corner, index), inside
+
+    def corner(self, batch: Index) -> tuple[Index, Value | None]:
+        """The same for the first entry of one window."""
         place: list[Any] = [0] * len(self._last)
         inside = None
         for component, axis in enumerate(self._indexed):
@@ -100,9 +117,13 @@ class _Windows:
             inside = both(inside, fits)
         for axis, along in self._paired.items():
             place[axis] = batch[along]
+        return place, inside
+
+    def moved(self, corner: Index, index: Index) -> Index:
+        place = list(corner)
         for axis, along in self._window_axes.items():
             place[along] = index[axis] + place[along]
-        return place, inside
+        return place
 
 
 def _gather(
@@ -169,18 +190,37 @@ def _scatter(
     target = _updatable(nests, array, [indices, updates], updates.size)
     active = nests.active if target.varying and isinstance(target, Memory) else None
 
-    def write(index: Index) -> None:
-        place, inside = windows.locate(index)
-        value = updates.at(index)
-        if combine is not None:
-            value = combine(target.at(place), value)
-        target.put(place, value, both(active, None if mode == GatherScatterMode.CLIP else inside))
+    window_axes = list(numbers.update_window_dims)
+    batch_axes = [axis for axis in range(len(updates.shape)) if axis not in window_axes]
+    order = np.argsort([*batch_axes, *window_axes]).tolist()
+    batch_shape, window_shape = (tuple(updates.shape[axis] for axis in axes) for axes in (batch_axes, window_axes))
 
-    if array.size and isinstance(target, Registers):
-        for index in np.ndindex(updates.shape):
-            write(index)
-    elif array.size:
-        nests.each(updates.shape, write, cost=_GATHER_COST)
+    def each(shape: Shape, body: Callable[[Index], None], cost: int) -> None:
+        if isinstance(target, Registers):
+            for index in np.ndindex(shape):
+                body(index)
+        else:
+            nests.each(shape, body, cost=cost)
+
+    def write_window(batch: Index) -> None:
+        corner, inside = windows.corner(batch)
+        mask = None if mode == GatherScatterMode.CLIP else inside
+        # Where the runs agree, one branch is cheaper than a mask on each entry.
+        branches = mask is not None and mask.lanes == 1 and isinstance(target, Memory)
+
+        def write(within: Index) -> None:
+            index = [(*batch, *within)[place] for place in order]
+            place = windows.moved(corner, index)
+            value = updates.at(index)
+            if combine is not None:
+                value = combine(target.at(place), value)
+            target.put(place, value, active if branches else both(active, mask))
+
+        with nests.code.when(mask) if mask is not None and branches else contextlib.nullcontext():
+            each(window_shape, write, cost=4)
+
+    if array.size and updates.size:
+        each(batch_shape, write_window, cost=_GATHER_COST * math.prod(window_shape))
     target.seal()
     return target
 

@@ -2,10 +2,12 @@
 
 import functools
 import math
+import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from jaxlearn.compiler import machine, scalars
-from jaxlearn.compiler.arrays import MOST_IN_REGISTERS, vector_axis
+from jaxlearn.compiler.arrays import MOST_IN_REGISTERS, fits_registers, vector_axis
 from jaxlearn.compiler.graph import Node, Variable
 from jaxlearn.compiler.ir import Unsupported
 from jaxlearn.compiler.kernel import Kernel, Pattern
@@ -13,9 +15,12 @@ from jaxlearn.compiler.program import Program, count_entries, working_nodes
 
 # A `while` loop is assumed to take this many turns, which makes the innermost loops count the most.
 _TYPICAL_TURNS = 16
-# The caches of one core, as far as a loop can count on them.
-_LEVEL_1_BYTES = 2**15
-_LEVEL_2_BYTES = 2**19
+# The bytes that each level of a core's caches holds, and how much it slows a loop that reads from it.
+_CACHES = ((2**15, 1), (2**20, 2), (2**23, 4), (math.inf, 10))
+# A loop's smaller arrays take turns in the same memory, so only its largest count.
+_ARRAYS_AT_ONCE = 4
+# With this many blocks for each core, twice as many lanes leave no core idle for long.
+_MANY_BLOCKS = 8
 # Lanes may take this much scratch memory on each thread. Beyond it, runs go one at a time.
 _MOST_LANE_BYTES = 2**26
 # From this many terms, XLA shares one product among the cores, where a kernel gives a run only one.
@@ -26,49 +31,72 @@ _LONG_SIDE = 128
 _build = functools.lru_cache(maxsize=256)(Kernel)
 
 
+class _Product(NamedTuple):
+    """A matrix product of one run: its terms each time and in all, and the sizes of its operands and its result."""
+
+    terms: int
+    total: int
+    sizes: Sequence[int]
+    varying: Sequence[bool]
+
+    def is_for_xla(self, runs: int, cores: int) -> bool:
+        huge = self.terms >= _HUGE_PRODUCT
+        if huge and runs < cores:
+            return True
+        if all(self.varying):
+            return self.terms >= _LONG_SIDE * max(self.sizes)
+        # What the runs share, `jax.vmap` multiplies by all of theirs at once.
+        largest = max(size * runs if varies else size for size, varies in zip(self.sizes, self.varying, strict=True))
+        return huge and self.terms * runs >= _LONG_SIDE * largest
+
+
+class _Costs(NamedTuple):
+    """Estimates for a program, in instructions.
+
+    Attributes:
+        alone: For one run, with the lanes along its arrays.
+        together: For a vector of `native` runs.
+        small: Whether all the arrays of its inner loops are in registers.
+    """
+
+    alone: float
+    together: float
+    native: int
+    small: bool
+    entries: int
+    products: Sequence[_Product]
+
+
 def kernel_for(program: Program, patterns: tuple[Pattern, ...], rank: int, runs: int, cores: int) -> Kernel:
     """The kernel for a batch on this machine. Raises `Unsupported` if none would be faster than `jax.vmap`."""
     processor = machine.host()
-    nodes = list(working_nodes(program.function, _TYPICAL_TURNS))
-    varying = program.varying([any(pattern) for pattern in patterns])
-    _check_products(nodes, varying, runs, cores)
-    lanes = _best_lanes(nodes, varying, runs, cores, processor.vector_bytes)
-    kernel = _build(program, patterns, rank, lanes, processor)
+    costs = _estimate(program, tuple(any(pattern) for pattern in patterns), processor.vector_bytes)
+    if 2 * sum(product.total for product in costs.products if product.is_for_xla(runs, cores)) > costs.entries:
+        raise Unsupported("it is mostly large matrix products, at which XLA is faster")
+    kernel = _build(program, patterns, rank, _best_lanes(costs, runs, cores), processor)
     return kernel if kernel.scratch_bytes <= _MOST_LANE_BYTES else _build(program, patterns, rank, 1, processor)
 
 
-def _check_products(nodes: Sequence[tuple[Node, int]], varying: set[Variable], runs: int, cores: int) -> None:
-    total = sum(turns * count_entries(node) for node, turns in nodes)
-    better_in_xla = 0
-    for node, turns in nodes:
-        if node.name == "dot_general":
-            terms = count_entries(node)
-            # What the runs share, `jax.vmap` multiplies by all of theirs at once.
-            left, right = (own.size * (runs if own in varying else 1) for own in node.inputs)
-            shared = sum(own in varying for own in node.inputs) == 1
-            sizes = (
-                (left, right, node.outputs[0].size * runs)
-                if shared
-                else [own.size for own in (*node.inputs, *node.outputs)]
-            )
-            shortest_side = terms * (runs if shared else 1) / max(*sizes, 1)
-            huge = terms >= _HUGE_PRODUCT
-            if (huge and runs < cores) or (shortest_side >= _LONG_SIDE and (huge or not shared)):
-                better_in_xla += turns * terms
-    if 2 * better_in_xla > total:
-        raise Unsupported("it is mostly large matrix products, at which XLA is faster")
+def _best_lanes(costs: _Costs, runs: int, cores: int) -> int:
+    blocks = math.ceil(runs / (costs.native * cores))
+    if runs <= cores or blocks * costs.together >= math.ceil(runs / cores) * costs.alone:
+        return 1
+    # On small arrays, a second vector gives the processor work while it waits for the first.
+    return 2 * costs.native if costs.small and blocks >= _MANY_BLOCKS else costs.native
 
 
-def _best_lanes(
-    nodes: Sequence[tuple[Node, int]], varying: set[Variable], runs: int, cores: int, vector_bytes: int
-) -> int:
+@functools.lru_cache(maxsize=256)
+def _estimate(program: Program, batched: tuple[bool, ...], vector_bytes: int) -> _Costs:
+    nodes = list(working_nodes(program.function, _TYPICAL_TURNS))
+    varying = program.varying(batched)
     floats = [own.dtype.itemsize for node, _ in nodes for own in node.outputs if own.dtype.kind == "f"]
-    itemsize = max(floats, default=4)
+    itemsize = statistics.mode(floats or [4])
     native = vector_bytes // itemsize
     most_turns = max((turns for _, turns in nodes), default=1)
 
     alone = 0.0
     together = 0.0
+    products = []
     read_often: set[Variable] = set()
     for node, turns in nodes:
         entries = count_entries(node)
@@ -77,18 +105,21 @@ def _best_lanes(
         alone += cost * along
         together += cost * (entries if node.outputs[0] in varying else along)
         if turns * _TYPICAL_TURNS >= most_turns:
-            read_often.update(own for own in node.inputs if own in varying and own.size <= entries)
+            read_often.update(own for own in node.inputs if own.size <= entries)
+        if node.name == "dot_general":
+            arrays = [*node.inputs, *node.outputs]
+            sizes = [own.size for own in arrays]
+            products.append(_Product(entries, turns * entries, sizes, [own in varying for own in arrays]))
 
-    largest = max((own.size for own in read_often), default=0)
-    dense_bytes = itemsize * sum(own.size for own in read_often if 2 * own.size > largest > MOST_IN_REGISTERS)
-    together *= _cache_penalty(dense_bytes * native) / _cache_penalty(dense_bytes)
-    if math.ceil(runs / (native * cores)) * together >= math.ceil(runs / cores) * alone:
-        return 1
-    # On small arrays, a second vector gives the processor work while it waits for the first.
-    doubled = largest <= MOST_IN_REGISTERS and runs >= 8 * native * cores
-    import os
-
-    return int(os.environ.get("LANES", 2 * native if doubled else native))
+    own_sizes = [own.size for own in read_often if own in varying]
+    return _Costs(
+        alone=alone * _cache_penalty([own.size for own in read_often], itemsize),
+        together=together * _cache_penalty(own_sizes, itemsize * native),
+        native=native,
+        small=max(own_sizes, default=0) <= MOST_IN_REGISTERS,
+        entries=sum(turns * count_entries(node) for node, turns in nodes),
+        products=products,
+    )
 
 
 def _vector_cost(node: Node, entries: int, native: int) -> float:
@@ -97,15 +128,14 @@ def _vector_cost(node: Node, entries: int, native: int) -> float:
     if node.name.startswith("dynamic"):
         shape = min((node.inputs[-len(shape) - 1], *node.outputs), key=lambda own: own.size).shape
     axis = vector_axis(shape)
-    if axis is None or node.name.startswith(("gather", "scatter")):
+    if axis is None or fits_registers(shape, varying=False) or node.name.startswith(("gather", "scatter")):
         return entries
     vectors = entries / shape[axis] * math.ceil(shape[axis] / native)
     # Each result goes through memory, and a reduction then waits for its sum across the lanes.
     return 1.5 * vectors + (20 if node.name.startswith(("reduce", "dot")) else 1)
 
 
-def _cache_penalty(size: int) -> float:
-    """How much slower a loop is for reading `size` bytes on each turn."""
-    if size <= _LEVEL_1_BYTES:
-        return 1
-    return 1.5 if size <= _LEVEL_2_BYTES else 4
+def _cache_penalty(sizes: Sequence[int], entry_bytes: int) -> float:
+    """How much slower a loop is for reading arrays of these sizes on each turn."""
+    read = entry_bytes * sum(sorted(sizes)[-_ARRAYS_AT_ONCE:])
+    return next(penalty for size, penalty in _CACHES if read <= size)

@@ -31,9 +31,10 @@ class Processor(NamedTuple):
 
     @property
     def attributes(self) -> str:
-        """LLVM would split 512-bit vectors on processors that it thinks slower with them."""
+        """LLVM would otherwise spill vectors unaligned, and split 512-bit ones on some processors."""
         bits = 8 * self.vector_bytes
-        return f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        return f'alignstack({self.vector_bytes}) "stackrealign" {widths}'
 
 
 @functools.cache

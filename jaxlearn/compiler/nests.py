@@ -69,7 +69,7 @@ class Nests:
             level = len(index)
             if level == len(shape):
                 body(index)
-            elif turns[level] == 1 or math.prod(turns[level:]) * cost <= _UNROLLED_COST:
+            elif turns[level] == 1 or math.prod(turns[level:]) * cost <= self.budget(_UNROLLED_COST):
                 for first in range(0, shape[level], steps[level]):
                     with self.position(first, steps[level], shape[level]) as position:
                         nest((*index, position))
@@ -82,6 +82,10 @@ class Nests:
 
         if 0 not in shape:
             nest(())
+
+    def budget(self, instructions: int) -> int:
+        """How far to write loops out. Code that is outside every loop of the function had better compile quickly."""
+        return instructions if self.depth else instructions // 8
 
     def lanes_along(self, length: int) -> int:
         return min(self.vector_lanes, 1 << max(length - 1, 0).bit_length())

@@ -10,6 +10,7 @@ from jax.lax import Precision
 
 from jaxlearn.compiler import scalars
 from jaxlearn.compiler.arrays import (
+    LONGEST_IN_REGISTERS,
     SHORTEST_VECTOR,
     Array,
     Index,
@@ -43,7 +44,7 @@ class _Reduction(NamedTuple):
     shape: Shape
     inner: Shape
     dtype: np.dtype
-    varying: bool
+    operands: Sequence[Array]
     term: Callable[[Index, Index], Value]
     cost: int
     combine: Combine
@@ -51,14 +52,31 @@ class _Reduction(NamedTuple):
     axis: int | None = None
     inner_axis: int | None = None
 
+    @property
+    def varying(self) -> bool:
+        return any(operand.varying for operand in self.operands)
+
 
 def _emit(nests: Nests, reduction: _Reduction) -> Array:
     shape = reduction.shape
+    if reduction.inner_axis is not None and reduction.inner[reduction.inner_axis] <= LONGEST_IN_REGISTERS:
+        reduction = reduction._replace(inner_axis=None)
     if not math.prod(reduction.inner):
         return nests.filled(shape, nests.code.constant(reduction.identity, reduction.dtype))
     if fits_registers(shape, reduction.varying):
         totals = _totals(nests, reduction, [(index, None) for index in np.ndindex(shape)], 1)
         return Registers(nests, shape, reduction.dtype, totals)
+
+    if math.prod(reduction.inner) <= _TOTALS and reduction.inner_axis is None:
+        # So few terms make a formula, which can join the loop that reads it.
+        def entry(index: Index) -> Value:
+            return functools.reduce(
+                reduction.combine, [reduction.term(index, rest) for rest in np.ndindex(reduction.inner)]
+            )
+
+        formula = Lazy(shape, reduction.dtype, entry, reduction.operands, reduction.axis)
+        formula.cost = math.prod(reduction.inner) * reduction.cost
+        return formula
 
     layout = None if reduction.varying else reduction.axis
     if layout is None and not reduction.varying:
@@ -67,8 +85,10 @@ def _emit(nests: Nests, reduction: _Reduction) -> Array:
     along = int(np.argmax(shape)) if reduction.axis is None else reduction.axis
     length = shape[along]
     lanes = 1 if reduction.axis is None else nests.lanes_along(length)
-    # Short or costly terms keep the processor busy by themselves.
-    count = _TOTALS if math.prod(reduction.inner) > _TOTALS and reduction.cost <= 4 else 1
+    # Costly terms keep the processor busy by themselves.
+    count = _TOTALS if nests.depth and reduction.cost <= 4 else 1
+    if count > 1 and math.prod(reduction.inner) * reduction.cost * count // 2 <= _UNROLLED_COST:
+        count //= 2  # That lets their terms be written out, which gains more.
     whole = length - length % (count * lanes)
 
     def write(others: Index, firsts: Sequence[Any], end: int) -> None:
@@ -107,10 +127,17 @@ def _totals(
         nests.tail = None
         return value
 
-    if reduction.inner_axis is None and math.prod(inner) * len(places) * reduction.cost <= _UNROLLED_COST:
-        # Several results are independent work already, and a chain lets each product fuse with its sum.
-        fold = functools.reduce if len(places) > 1 else _pairwise
-        return [fold(combine, [term(place, rest) for rest in np.ndindex(inner)]) for place in places]
+    if reduction.inner_axis is None and math.prod(inner) * len(places) * reduction.cost <= nests.budget(_UNROLLED_COST):
+        # A chain lets each product fuse with its sum, and is fast enough if it is short or has others beside it.
+        rests = list(np.ndindex(inner))
+        short_product = reduction.cost > 1 and len(rests) <= _TOTALS
+        count = 1 if short_product else min(max(_TOTALS // len(places), 1), len(rests))
+
+        def total(place: tuple[Index, Value | None]) -> Value:
+            chains = [[term(place, rest) for rest in rests[first::count]] for first in range(count)]
+            return _pairwise(combine, [functools.reduce(combine, chain) for chain in chains])
+
+        return [total(place) for place in places]
 
     if reduction.varying:
         lanes = nests.lanes
@@ -138,6 +165,8 @@ def _pairwise(combine: Combine, terms: Sequence[Value]) -> Value:
 
 
 def _across_lanes(combine: Combine, total: Value) -> Value:
+    if combine is Value.__or__ and total.dtype == BOOL:
+        return total.any()
     while total.lanes > 1:
         half = total.lanes // 2
         total = combine(total.shuffled(range(half)), total.shuffled(range(half, total.lanes)))
@@ -145,9 +174,28 @@ def _across_lanes(combine: Combine, total: Value) -> Value:
 
 
 def _extreme(larger: bool, x: Value, y: Value) -> Value:
-    """Keeps a NaN, in two instructions. Unlike `lax.max`, it may return either zero when both are there."""
-    chosen = where(x > y if larger else x < y, x, y)
-    return where(x.ne(x), x, chosen) if x.dtype.kind == "f" else chosen
+    """One instruction, which gives `y` if either is NaN. Of the two zeros, it may give either."""
+    return where(x > y if larger else x < y, x, y)
+
+
+def _reduce_extreme(larger: bool, nests: Nests, array: Array, *, axes: Sequence[int]) -> Array:
+    """Looks for a NaN beside the comparisons, which is cheaper than making each of them keep one."""
+    reduce = functools.partial(_reduce, functools.partial(_extreme, larger), _lowest if larger else _highest, nests)
+    if array.dtype.kind != "f":
+        return reduce(array, axes=axes)
+    array = nests.cheap(array)
+    extremes = reduce(array, axes=axes)
+    is_nan = Lazy(array.shape, BOOL, lambda index: _is_nan(array.at(index)), [array], array.axis, cost=1)
+    spoiled = _reduce(Value.__or__, lambda _: False, nests, is_nan, axes=axes)
+
+    def entry(index: Index) -> Value:
+        return where(spoiled.at(index), np.nan, extremes.at(index))
+
+    return Lazy(extremes.shape, array.dtype, entry, [extremes, spoiled], extremes.axis, cost=1, entrywise=True)
+
+
+def _is_nan(x: Value) -> Value:
+    return x.ne(x)
 
 
 def _lowest(dtype: np.dtype) -> Any:
@@ -173,7 +221,7 @@ def _reduce(
         shape=shape,
         inner=tuple(array.shape[axis] for axis in axes),
         dtype=array.dtype,
-        varying=array.varying,
+        operands=[array],
         term=lambda index, rest: array.at([(*index, *rest)[place] for place in order]),
         cost=array.cost + 1,
         combine=combine,
@@ -217,7 +265,7 @@ def _dot_general(
     if math.prod(inner) == 1:
         return Lazy(tuple(shape), dtype, lambda index: term(index, (0,) * len(inner)), operands, cost=1)
     varying = left.varying or right.varying
-    reduction = _Reduction(tuple(shape), inner, dtype, varying, term, 2, scalars.add, 0)
+    reduction = _Reduction(tuple(shape), inner, dtype, operands, term, 2, scalars.add, 0)
     side = int(right.size > left.size)
     along = None if varying else _product_axis(nests, operands[side], contracted[side])
     if along is not None:
@@ -240,8 +288,8 @@ def _product_axis(nests: Nests, matrix: Array, contracted: Sequence[int]) -> int
 RULES: dict[str, Callable[..., Any]] = {
     "dot_general": _dot_general,
     "reduce_and": functools.partial(_reduce, Value.__and__, lambda dtype: ~np.zeros((), dtype)[()]),
-    "reduce_max": functools.partial(_reduce, functools.partial(_extreme, True), _lowest),
-    "reduce_min": functools.partial(_reduce, functools.partial(_extreme, False), _highest),
+    "reduce_max": functools.partial(_reduce_extreme, True),
+    "reduce_min": functools.partial(_reduce_extreme, False),
     "reduce_or": functools.partial(_reduce, Value.__or__, lambda _: 0),
     "reduce_prod": functools.partial(_reduce, scalars.multiply, lambda _: 1),
     "reduce_sum": functools.partial(_reduce, scalars.add, lambda _: 0),

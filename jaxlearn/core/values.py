@@ -1,18 +1,22 @@
 """Turns what users pass into checked, strongly typed arrays."""
 
+import functools
 import numbers
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
+from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Array
 
 LARGEST_COUNT = 2**31 - 1
+
+Module = TypeVar("Module", bound=eqx.Module)
 
 
 class Domain(NamedTuple):
@@ -80,12 +84,22 @@ def float_dtype() -> np.dtype:
 
 def is_traced(tree: Any) -> bool:
     """Whether any value in `tree` is unknown until a JAX transformation runs."""
+    if isinstance(tree, int | np.ndarray | jax.Array):
+        return isinstance(tree, Tracer)
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def in_trace(tree: Any) -> bool:
     """Whether work on `tree` would be traced. Under a caller's `jit` even an operation on constants is."""
-    return is_traced((tree, jax.lax.neg(np.int32(0))))
+    if is_traced(tree):
+        return True
+    return get_opaque_trace_state() != _untraced_state() and is_traced(jax.lax.neg(np.int32(0)))
+
+
+@functools.cache
+def _untraced_state() -> Any:
+    with jax.ensure_compile_time_eval():
+        return get_opaque_trace_state()
 
 
 def is_local(tree: Any) -> bool:
@@ -199,6 +213,13 @@ def _require(holds: np.ndarray, values: np.ndarray, demand: str, what: str = "")
         index = tuple(int(i) for i in np.unravel_index(np.argmin(holds), holds.shape))
         place = f" at index {list(index)}" if index else ""
         raise ValueError(f"{demand}, got {what}{float(values[index]):.7g}{place}")
+
+
+def assembled(kind: type[Module], **fields: Any) -> Module:
+    """A module whose fields need no converting or checking. Its constructor takes longer than a short run does."""
+    module = object.__new__(kind)
+    vars(module).update(fields)
+    return module
 
 
 def pretty(module: Any, width: int = 80) -> str:

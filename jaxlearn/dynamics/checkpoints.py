@@ -16,11 +16,17 @@ from jaxlearn.engine.tasks import Spacing
 
 # Up to this many, the segments' carries take less memory than replaying one segment does.
 _FEW_SEGMENTS = 32
+# Within a segment, storing the results of these is cheaper than computing them again.
+_COSTLY = frozenset({"div", "dot_general", "exp", "log", "logistic", "tanh"})
 
 
-def replayed(body: Callable[..., Any]) -> Callable[..., Any]:
-    """Reverse mode stores only the arguments of `body`, and runs it again."""
-    return jax.checkpoint(body, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
+def replayed(body: Callable[..., Any], stored: frozenset[str] = frozenset()) -> Callable[..., Any]:
+    """Reverse mode runs `body` again. It stores only its arguments, and the results of the `stored` primitives."""
+
+    def policy(primitive: Any, *_: Any, **__: Any) -> bool:
+        return primitive.name in stored
+
+    return jax.checkpoint(body, prevent_cse=False, policy=policy if stored else None)  # pyright: ignore[reportPrivateImportUsage]
 
 
 def advance(
@@ -43,6 +49,7 @@ def advance(
     whole_segments = spacing.exact and spacing.longest % length == 0
     whole_groups = whole_segments and segments % size == 0
     readings = Readings(step, carry)
+    step_with_rows = readings.step
 
     def rows_from(done: Array) -> list[Array]:
         rows = jax.vmap(readings.read)(done + jnp.arange(math.prod(shape), dtype=jnp.int32))
@@ -60,11 +67,15 @@ def advance(
                 return lax.cond(part[0] < stop, body, lambda carry, *_: carry, carry, *part), None
 
             def loop(carry: Any, first: Array, rows: Any) -> Any:
-                return lax.scan(replayed(turn), carry, (first + stride * jnp.arange(count, dtype=jnp.int32), rows))[0]
+                firsts = first + stride * jnp.arange(count, dtype=jnp.int32)
+                stored = _COSTLY if body is step_with_rows and needed else frozenset()
+                # A loop that is run once has nothing to gain from being run again.
+                once = count == 1 and len(stops) == 1
+                return lax.scan(turn if once else replayed(turn, stored), carry, (firsts, rows))[0]
 
             return loop
 
-        steps = over(readings.step, length, 1, whole_segments)
+        steps = over(step_with_rows, length, 1, whole_segments)
 
         def segment(carry: Any, first: Array, rows: Any) -> Any:
             return settle(steps(carry, first, rows))

@@ -30,6 +30,10 @@ _BRIEF_WORK = 10**9
 _UNEVEN_RUNS = 64
 # A run's arrays are on an accelerator several times over: as given, as results, and in XLA's temporaries.
 _COPIES = 6
+# Handing over many small arrays is five times faster through a jitted function than by `jax.device_put`.
+_FEW_ARRAYS = 4
+_SMALL_RESULTS_BYTES = 2**16
+_copied = jax.jit(lambda arrays: arrays)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,11 +44,13 @@ class Wishes:
         devices: A mesh, a device or a list of them, or `None` for the default.
         fused: Whether to use a kernel where there is one.
         progress: Whether to show a bar, or `None` to show one for a long call at a terminal.
+        numpy: Whether the results of a task that is no loop may be NumPy's arrays, which saves handing them to JAX.
     """
 
     devices: Any = None
     fused: bool = True
     progress: bool | None = None
+    numpy: bool = False
 
     def __post_init__(self) -> None:
         require(self.fused, bool, "fused", "True or False")
@@ -105,7 +111,7 @@ def _inputs(tasks: Batch, recording: Recording | None, traced: bool) -> list[Arr
 def _check_room(traced: Traced, shape: tuple[int, ...], entries: int) -> None:
     """Raises unless a loop's results fit in memory."""
     runs = math.prod(shape)
-    if runs * (entries + 1) * _bytes(traced.function.outputs) < memory.SURELY_FITS:
+    if runs * traced.function.output_bytes * (entries + 1) < memory.SURELY_FITS:
         return
     carry, report = (runs * _bytes(part) for part in _carry_and_report(traced))
     memory.check_fits(carry + report, f"the results of a batch of shape {shape}", "run it in parts")
@@ -142,6 +148,7 @@ class _Eager:
     def __init__(self, tasks: Batch, wishes: Wishes, recording: Recording | None) -> None:
         self.tasks = tasks
         self.fused = wishes.fused
+        self.numpy = wishes.numpy
         self.recording = recording
         self.kind = tasks.skeleton.structure.node_data()[0]
         self.steps = 1 if recording is None else recording.steps
@@ -159,11 +166,12 @@ class _Eager:
             if self.recording is None or (self.fused and self.on_one_cpu and counts_runs):
                 whole = _concrete(_trace_whole(self.tasks, self.recording, traced=False))
                 inputs = _inputs(self.tasks, self.recording, traced=False)
-                if self.on_one_cpu and _choose(whole.function, inputs, self.placement, self.fused).kernel:
-                    results = self._launch(whole.function, inputs, self.placement, self.steps)
+                choice = _choose(whole.function, inputs, self.placement, self.fused)
+                if self.on_one_cpu and choice.kernel:
+                    results = self._launch(whole.function, inputs, self.placement, self.steps, choice)
                     return whole.results.unpack(results), self.path
                 if self.recording is None:
-                    return self._in_blocks(whole, _bytes(whole.function.outputs)), self.path
+                    return self._in_blocks(whole, whole.function.output_bytes), self.path
 
             outline = _concrete(trace(self.tasks, spans.outline))
             entries = len(self.recording.stops)
@@ -230,10 +238,12 @@ class _Eager:
         results = traced.results.unpack([*results[:count], *history])
         return results if recording.keeps_carry else results._replace(carry=None)
 
-    def _launch(self, function: Function, inputs: Sequence[Any], placement: Placement, steps: int) -> list[Array]:
+    def _launch(
+        self, function: Function, inputs: Sequence[Any], placement: Placement, steps: int, choice: Choice | None = None
+    ) -> list[Array]:
         """Runs the function once over a block, and waits for it."""
         runs = math.prod(placement.shape)
-        choice = _choose(function, inputs, placement, self.fused)
+        choice = choice or _choose(function, inputs, placement, self.fused)
         self.path = choice.path(placement.devices)
         kernel = choice.kernel
         if kernel is not None and self.on_one_cpu:
@@ -248,6 +258,14 @@ class _Eager:
             brief = not self.kind.uneven and runs * steps * kernel.work < _BRIEF_WORK
             results = kernel.run(inputs, placement.shape, cores, None if brief else watch)
             self.bar.reach(before + runs * steps)
+            if self.numpy:
+                return results
+            if (
+                not self.committed
+                and len(results) > _FEW_ARRAYS
+                and sum(own.nbytes for own in results) < _SMALL_RESULTS_BYTES
+            ):
+                return _copied(results)
             return jax.device_put(results, placement.device if self.committed else None)
 
         if self.committed:

@@ -47,6 +47,10 @@ class Function:
     wide: bool = dataclasses.field(default_factory=lambda: float_dtype().itemsize == 8)
     _jaxprs: dict[Derivative | None, Any] = dataclasses.field(default_factory=dict)
 
+    @functools.cached_property
+    def output_bytes(self) -> int:
+        return sum(output.size * output.dtype.itemsize for output in self.outputs)
+
     def jaxpr(self, derivative: Derivative | None = None) -> Any:
         """The closed jaxpr, which is traced when it is first needed."""
         if derivative not in self._jaxprs:

@@ -49,7 +49,7 @@ def pack(tree: Any) -> tuple[list[Array], Skeleton]:
     for leaf in leaves:
         if not fields.is_dynamic(leaf):
             slots.append(("fixed", type(leaf), leaf))
-        elif isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        elif isinstance(leaf, jax.Array) and not isinstance(leaf.dtype, np.dtype):
             slots.append(("key", jax.random.key_impl(leaf)))
             arrays.append(jax.random.key_data(leaf))
         else:
@@ -127,9 +127,11 @@ def _split(key_data: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _strongly_typed(leaf: Any) -> Array:
-    array = leaf if isinstance(leaf, jax.Array) else constant(np.array(leaf))
-    dtype = float_dtype() if array.dtype in (np.float32, np.float64) else array.dtype
-    return jnp.astype(array, dtype) if array.dtype != dtype or array.weak_type else array
+    if not isinstance(leaf, jax.Array):
+        leaf = constant(np.array(leaf))
+    dtype = leaf.dtype
+    wanted = float_dtype() if dtype.char in "fd" else dtype
+    return jnp.astype(leaf, wanted) if dtype != wanted or leaf.weak_type else leaf
 
 
 def _common_shape(leaves: list[fields.Leaf]) -> tuple[int, ...]:

@@ -47,18 +47,18 @@ def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def patterns_of(function: Function, arrays: Sequence[Any], shape: Shape) -> tuple["Pattern", ...]:
+def _patterns(function: Function, shapes: Sequence[Shape], shape: Shape) -> tuple["Pattern", ...]:
     """Which axes of the batch each of the function's inputs varies along."""
     patterns = []
-    for array, one in zip(arrays, function.inputs, strict=True):
-        batch = array.shape[: len(array.shape) - len(one.shape)]
+    for given, one in zip(shapes, function.inputs, strict=True):
+        batch = given[: len(given) - len(one.shape)]
         patterns.append((False,) * (len(shape) - len(batch)) + tuple(size > 1 for size in batch))
     return tuple(patterns)
 
 
 def vmapped(function: Function, shape: Shape, *arrays: Array, **options: Any) -> list[Array]:
     """The definition of a batch's results: `jax.vmap` of the function, once for each axis."""
-    patterns = patterns_of(function, arrays, shape)
+    patterns = _patterns(function, [array.shape for array in arrays], shape)
     mapped: Callable[..., Any] = functools.partial(function, **options)
     for axis in reversed(range(len(shape))):
         mapped = jax.vmap(mapped, tuple(0 if pattern[axis] else None for pattern in patterns), axis_size=shape[axis])
@@ -77,17 +77,17 @@ def choose(function: Function, arrays: Sequence[Any], shape: Shape, platform: st
         return Choice(None, "fused=False asked for jax.vmap")
     if platform != "cpu":
         return Choice(None, f"the compiler makes kernels for CPUs only, and the device is a {platform}")
-    return _choose(function, patterns_of(function, arrays, shape), shape, count_cores())
+    return _choose(function, tuple(array.shape for array in arrays), shape, count_cores())
 
 
 @functools.lru_cache(maxsize=1024)
-def _choose(function: Function, patterns: tuple["Pattern", ...], shape: Shape, cores: int) -> Choice:
+def _choose(function: Function, shapes: tuple[Shape, ...], shape: Shape, cores: int) -> Choice:
     # Importing LLVM takes a moment, which a call that needs no kernel should not pay.
     from jaxlearn.compiler.ir import Unsupported
     from jaxlearn.compiler.layout import kernel_for
 
     try:
-        kernel = kernel_for(_program(function), patterns, len(shape), math.prod(shape), cores)
+        kernel = kernel_for(_program(function), _patterns(function, shapes, shape), len(shape), math.prod(shape), cores)
     except Unsupported as obstacle:
         return Choice(None, f"the job has no kernel, because {obstacle}")
     layout = "one run at a time" if kernel.lanes == 1 else f"{kernel.lanes} runs at a time"

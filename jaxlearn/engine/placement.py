@@ -1,5 +1,6 @@
 """Decides where a call runs: on which devices, and cut along which axis."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -106,14 +107,19 @@ def _as_mesh(devices: Any) -> Mesh:
     listed = list(devices) if isinstance(devices, list | tuple | np.ndarray) else [devices]
     if not listed or not all(isinstance(own, jax.Device) for own in listed) or len(set(listed)) < len(listed):  # pyright: ignore[reportArgumentType]
         raise TypeError(f"devices must be a mesh, a device or a list of different devices, got {devices!r:.60}")
-    return Mesh(np.array(listed), ("runs",))
+    return _mesh_of(tuple(listed))
+
+
+@functools.cache
+def _mesh_of(devices: tuple[Any, ...]) -> Mesh:
+    return Mesh(np.array(devices), ("runs",))
 
 
 def _default_mesh(inputs: Sequence[Array], shape: Shape) -> Mesh:
     """That which is set, or else where the inputs were put, or else the local devices that the batch can fill."""
     if has_mesh():
         return _as_mesh(jax.sharding.get_mesh())
-    if chosen := [array.sharding for array in inputs if array.committed]:
+    if chosen := [array.sharding for array in inputs if getattr(array, "committed", False)]:
         widest = max(chosen, key=lambda own: own.num_devices)
         return _as_mesh(getattr(widest, "mesh", None) or sorted(widest.device_set, key=lambda own: own.id))
     if jax.config.jax_default_device is not None:  # pyright: ignore[reportAttributeAccessIssue]

@@ -22,7 +22,7 @@ from jaxlearn.engine.placement import Placement, default_device
 
 # A kernel gives each run its own gradient in what the runs share. Beyond this many numbers for each, the matrix
 # products of `jax.vmap`, which sum over the runs as they go, are faster.
-_LARGEST_SHARED_GRADIENT = 2**14
+_LARGEST_SHARED_GRADIENT = 2**16
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -54,7 +54,7 @@ class Surface:
             _Score(parameters.tree, record, parameters.free, values, np.zeros(_LEAST_BATCH, np.int32))
         )
         # A search waits for each small batch, so sharing one among devices would gain nothing.
-        self._wishes = Wishes(devices=default_device(), progress=False)
+        self._wishes = Wishes(devices=default_device(), progress=False, numpy=True)
         self._any_size = False
 
     def each(self, values: np.ndarray, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

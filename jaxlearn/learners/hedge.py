@@ -76,8 +76,13 @@ class Hedge(Learner):
         return weights / jnp.sum(weights)
 
     def log_strategy(self, state: HedgeState) -> Float[Array, " actions"]:
+        exponents = self._exponents(state)
         prior = self._prior(state)
-        return jax.nn.log_softmax(self._exponents(state) + (0 if prior is None else safe_log(prior)))
+        if prior is None:
+            return jax.nn.log_softmax(exponents)
+        # Summing the weights themselves gives a prior of 0 its one-sided derivative.
+        total = jnp.sum(prior * jnp.exp(jnp.minimum(exponents, _LARGEST_EXPONENT)))
+        return exponents + safe_log(prior) - jnp.log(total)
 
     def drift(self, state: HedgeState, feedback: Feedback) -> Any:
         if feedback.continuous and self.optimism is not None:

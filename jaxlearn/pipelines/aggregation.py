@@ -136,7 +136,11 @@ class _Combine(Fold):
         forecasts, target = row
         present = ~jnp.isnan(forecasts)
         forecasts, known = jnp.where(present, forecasts, 0), present.any() & ~jnp.isnan(target)
-        weights = normalized(jnp.where(present, player.strategy, 0), present / jnp.maximum(present.sum(), 1))
+
+        def shared_out() -> Array:
+            return normalized(jnp.where(present, player.strategy, 0), present / jnp.maximum(present.sum(), 1))
+
+        weights = jax.lax.cond(present.all(), lambda: player.strategy, shared_out)
         prediction = jnp.sum(weights * forecasts)
 
         target = jnp.where(known, target, prediction)
@@ -148,8 +152,12 @@ class _Combine(Fold):
             own = jax.vmap(self.loss, (0, None))(jnp.where(present, forecasts, prediction), target)
             payoffs = jnp.sum(weights * own) - own
         payoffs = jnp.where(present & known, payoffs, 0)
-        moved = player.update(payoffs)
-        after = jax.tree.map(lambda *both: jnp.where(known, *both), (moved.state, moved.strategy, moved.round), before)
+
+        def learn() -> Any:
+            moved = player.update(payoffs)
+            return moved.state, moved.strategy, moved.round
+
+        after = jax.lax.cond(known, learn, lambda: before)
         sound &= jnp.isfinite(jnp.sum(payoffs) + jnp.sum(after[1]))
         return (after, sound), (jnp.where(present.any(), prediction, jnp.nan), weights, jnp.where(known, loss, jnp.nan))
 

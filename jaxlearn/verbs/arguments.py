@@ -1,5 +1,6 @@
 """Checks the arguments of `play` and gathers them into a job."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -39,7 +40,7 @@ def job_fields(
         require(sample, bool, "sample", "True or False")
     key = as_key_data(key)
     measures = None if measures is None else _as_measures(measures)
-    played, carry, rank = constant(np.zeros((), float_dtype() if continuous else np.int32)), None, 0
+    played, carry, rank = _zero(float_dtype() if continuous else np.dtype(np.int32)), None, 0
 
     if resume is not None:
         require(resume, Run, "resume", "a Run from an earlier call")
@@ -62,6 +63,8 @@ def job_fields(
         raise ValueError("sample=True needs a key: pass key=jax.random.key(seed)")
     starts = None if start is None else as_profile(start, environment, "start")
     for player, (learner, actions) in enumerate(zip(learners, environment.actions, strict=True)):
+        if type(learner).validate is Learner.validate:
+            continue
         own = None if starts is None else concrete(starts[player])
         learner.validate(Setting(actions, concrete(environment.payoffs_of(player)), own, continuous))
     return {
@@ -75,6 +78,11 @@ def job_fields(
         "resume_rank": rank,
         "sample": key is not None and sample is not False,
     }
+
+
+@functools.cache
+def _zero(dtype: np.dtype) -> Array:
+    return constant(np.zeros((), dtype))
 
 
 def count_rounds(rounds: Any, job: Job) -> int:
@@ -96,10 +104,7 @@ def describe_setting(
     """Describes what must stay the same for a run's state to make sense when it is resumed."""
 
     def kind(module: Any) -> str:
-        given = (
-            jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in jax.tree.leaves_with_path(module)
-        )
-        return f"{type(module).__name__}({', '.join(given)})"
+        return _describe_kind(jax.tree.structure(module))
 
     return (
         f"a {type(environment).__name__} with actions {environment.actions}"
@@ -107,6 +112,13 @@ def describe_setting(
         f"learners {', '.join(map(kind, learners))}",
         f"measures {{{', '.join(f'{name!r}: {kind(measures[name])}' for name in sorted(measures))}}}",
     )
+
+
+@functools.lru_cache(maxsize=256)
+def _describe_kind(structure: Any) -> str:
+    module = structure.unflatten(range(structure.num_leaves))
+    given = (jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in jax.tree.leaves_with_path(module))
+    return f"{type(module).__name__}({', '.join(given)})"
 
 
 def as_start(start: Any, actions: int, name: str) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlearn.core.environment import Names
-from jaxlearn.core.values import Aside, is_local, is_traced
+from jaxlearn.core.values import Aside, assembled, is_local, is_traced
 from jaxlearn.dynamics.job import Job
 from jaxlearn.engine.door import Wishes, run_batch
 from jaxlearn.engine.packing import Batch, freeze
@@ -50,18 +50,20 @@ def execute(call: Call, resume: Run | None = None) -> Run:
     history = None if resume is None else resume.history
     if call.entries is not None:
         history = _extend(history, History(**recorded.statistics, round=call.entries(), names=call.names), jobs.shape)
-    continuation = Continuation(
-        carry.environment,
-        carry.tallies,
-        None if job.key is None else jobs.arrays[jobs.paths.index("key")],
-        freeze(job.measures),
+    continuation = assembled(
+        Continuation,
+        environment=carry.environment,
+        tallies=carry.tallies,
+        key=None if job.key is None else jobs.arrays[jobs.paths.index("key")],
+        measures=freeze(job.measures),
         setting=describe_setting(job.environment, job.learners, job.measures),
         sample=job.sample,
         alternating=getattr(job, "alternating", False),
         path=Aside(path),
     )
     ok = report.ok if call.ok is True else report.ok & call.ok
-    run = Run(
+    run = assembled(
+        Run,
         **report.statistics,
         round=call.end,
         names=call.names,

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.measure import Measure
-from jaxlearn.core.values import constant, is_traced, require_choice
+from jaxlearn.core.values import assembled, constant, is_traced, require_choice
 from jaxlearn.dynamics.rounds import Rounds
 from jaxlearn.engine.door import Wishes
 from jaxlearn.engine.spans import as_steps
@@ -89,7 +89,7 @@ def prepare_play(
     if order is not None:
         require_choice(order, ("simultaneous", "alternating"), "order")
     inherited = resume is not None and resume.continuation.alternating
-    job = Rounds(**fields, alternating=inherited if order is None else order == "alternating")
+    job = assembled(Rounds, **fields, alternating=inherited if order is None else order == "alternating")
     count = count_rounds(rounds, job)
     recording, ok = plan_recording(record, job.played, count)
     entries = None if record is None else functools.partial(_after, job.played, recording.stops)

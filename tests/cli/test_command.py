@@ -143,8 +143,13 @@ def test_a_repeated_command_reuses_its_compilation(tmp_path):
         log = subprocess.run(command, env=settings, capture_output=True, text=True, check=True).stderr
         return log.count("Finished XLA compilation"), log.count("Persistent compilation cache hit")
 
-    (compiled, reused), again = run(0.1), run(0.2)
-    assert compiled and not reused and again == (compiled, compiled)
+    def kernels():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("jaxlearn/kernels/*")}
+
+    compiled, reused = run(0.1)
+    kept = kernels()
+    assert compiled and not reused and kept
+    assert run(0.2) == (compiled, compiled) and kernels() == kept
 
 
 @pytest.mark.slow

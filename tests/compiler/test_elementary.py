@@ -176,7 +176,11 @@ def test_error_is_within_its_bound(name, dtype, processor):
         pytest.skip("This platform has no float that is wider than float64.")
     with np.errstate(all="ignore"):
         operands, exact = cases(name, dtype)
-        assert largest_error(evaluate(name, *operands, processor=processor), exact) <= elementary.ULPS[name]
+        results = evaluate(name, *operands, processor=processor)
+        if name == "exp":
+            # It flushes up to √2 times the least normal number, as its docstring says.
+            exact = np.where((results == 0) & (exact < 1.415 * np.finfo(dtype).tiny), 0, exact)
+        assert largest_error(results, exact) <= elementary.ULPS[name]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -340,3 +340,15 @@ def test_equinox_loops_of_different_lengths(kind):
 
     function = record if kind == "lax" else jax.value_and_grad(record, has_aux=True)
     check(function, normal(), SEEDS % 8, epsilons=16)
+
+
+def test_functions_that_newer_versions_of_jax_make_primitives(dtype):
+    def functions(x):
+        slopes = [jax.grad(lambda x, f=f: f(x).sum())(x) for f in (jnp.tanh, jax.scipy.special.erf)]
+        return jnp.log2(abs(x)), jnp.polyval(x, x), jax.scipy.special.ndtr(x), slopes
+
+    x = normal(4, dtype=dtype)
+    for result, wanted in zip(*map(jax.tree.leaves, (compiled(functions, x), jax.vmap(functions)(x))), strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=30 * np.finfo(dtype).eps, atol=8 * np.finfo(dtype).eps)
+    edges = np.array([0, 0.25, 1, 8, np.inf, -1, np.nan], dtype)
+    np.testing.assert_array_equal(compiled(jnp.log2, edges), [-np.inf, -2, 0, 3, np.inf, np.nan, np.nan])

@@ -18,7 +18,7 @@ def differences(function, point, step=1e-5):
 
 
 def everything(verb, runs):
-    """A function of a rate, a prior, a payoff and a start. Four runs or fewer take forward mode; more take reverse."""
+    """A function of a rate, a prior, a payoff and a start."""
     a, b = (np.asarray(array) for array in random_game((2, 2), runs).payoffs)
 
     def function(x):
@@ -109,6 +109,13 @@ def test_a_zero_prior_has_its_one_sided_derivative(verb, float64):
         return verb(jl.Stream([[0.0, 1.0], [0.2, 1.0]]), jl.Hedge(0.5, jnp.stack([1.0, weight])), 2).payoff[0]
 
     np.testing.assert_allclose(jax.grad(payoff)(0.0), (payoff(1e-6) - payoff(0.0)) / 1e-6, rtol=1e-4)
+
+
+def test_a_zero_prior_has_its_one_sided_derivative_in_a_likelihood():
+    def log_likelihood(weight):
+        return jl.log_likelihood(jl.Hedge(0.5, jnp.stack([2.0, weight])), jl.Choices([0], [[0.0, 0.0]]))[0]
+
+    assert jax.grad(log_likelihood)(0.0) == pytest.approx(-0.5)  # That of log(2 / (2 + weight)).
 
 
 def test_a_rule_with_only_a_reverse_derivative(float64):
