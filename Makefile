@@ -15,7 +15,7 @@ define on_gpu
 	fi; JAX_PLATFORMS=cuda,cpu PYTHONPATH=. $(2) $$python $(3)
 endef
 
-.PHONY: demo test test-slow test-install test-gpu check format docs experiments bench bench-cpu bench-gpu survey peers clean
+.PHONY: demo test test-slow test-install test-gpu check format docs experiments bench bench-cpu bench-gpu survey race peers clean
 
 demo: $(VENV)/.with-core
 	$(BIN)/python examples/demo.py
@@ -62,6 +62,9 @@ bench-cpu: $(VENV)/.with-bench
 survey: $(VENV)/.with-core
 	$(BIN)/python experiments/benchmarks/survey.py $(ARGS)
 	$(BIN)/python experiments/benchmarks/features.py $(ARGS)
+
+race: $(VENV)/.with-bench
+	$(BIN)/python experiments/benchmarks/earlier.py $(or $(COMMIT),HEAD) $(ARGS)
 
 peers: $(VENV)/.with-peers
 

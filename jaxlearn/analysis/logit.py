@@ -13,10 +13,10 @@ from jaxlearn.core.draws import irregular
 from jaxlearn.core.environment import Environment, Moves
 from jaxlearn.core.fields import field
 from jaxlearn.core.values import is_traced, require
-from jaxlearn.engine.door import Wishes, run_batch
+from jaxlearn.engine.door import run_batch
 from jaxlearn.engine.packing import Batch
 from jaxlearn.engine.placement import gather
-from jaxlearn.engine.tasks import Task
+from jaxlearn.engine.tasks import Task, Wishes
 from jaxlearn.measures.equilibrium import require_fixed_game
 
 _MOST_STEPS = 2000

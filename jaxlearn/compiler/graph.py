@@ -124,7 +124,8 @@ def _is_threefry_key(aval: Any) -> bool:
 def _parameters(equation: Any) -> dict[str, Any]:
     """An equation's parameters, with what only its result's dtype tells filled in."""
     params = {key: value for key, value in equation.params.items() if key not in _IGNORED_PARAMETERS}
-    if params.get("accuracy") is None:
+    # A mode is only a wish, where a tolerance would be a promise.
+    if isinstance(params.get("accuracy"), jax.lax.AccuracyMode | None):
         params.pop("accuracy", None)
     name = equation.primitive.name
     if name == "dot_general":

@@ -61,7 +61,7 @@ class Kernel:
         self.scratch_bytes = emitter.scratch_bytes + 4 * ALIGNMENT
         arrays = len(arguments) + len(self._results)
         launcher.define_worker(module, processor.triple, lanes, rank, arrays, self.scratch_bytes)
-        launcher.define_launch(module, emitter.code.stack_bytes)
+        launcher.define_launch(module, rank, emitter.code.stack_bytes)
         launcher.define_handler(module, rank, len(arguments), len(self._results))
         self.source = "\n".join(module.values())
 

@@ -85,7 +85,7 @@ def _exchange_flags(code: Code, triple: str, flags: list[Value] | None) -> list[
     raise Unsupported(f"the processor is {triple}")
 
 
-def define_launch(module: dict[str, str], stack_bytes: int) -> None:
+def define_launch(module: dict[str, str], rank: int, stack_bytes: int) -> None:
     """`launch` runs `work` on the table's number of threads, or on as many as the system grants."""
     code = Code(module)
     table = Value(code, "%table", POINTER)
@@ -97,10 +97,16 @@ def define_launch(module: dict[str, str], stack_bytes: int) -> None:
     code.call("pthread_attr_setstacksize", INT32, attributes, stack)
 
     started = Cell(code.constant(0, INT64))
+    runs = count_runs(table, rank)
+    enough = code.label()
     with code.loop(code.load(word(table, THREADS), INT64) - int(borrows)):
+        # A short job is over before every core could have a thread.
+        taken = code.emit(f"load atomic i64, {word(table, NEXT_RUN).typed} monotonic, align 8", INT64)
+        code.jump_if(taken >= runs, enough)
         work = Value(code, "@work", POINTER)
         error = code.call("pthread_create", INT32, word(handles, started.get()), attributes, work, table)
         started.set(where(error.eq(0), started.get() + 1, started.get()))
+    code.arrive(enough)
     with code.when(started.get().eq(0) | borrows):
         code.call("work", POINTER, table)
     with code.loop(started.get()) as thread:

@@ -61,7 +61,7 @@ def _emit(nests: Nests, reduction: _Reduction) -> Array:
     shape = reduction.shape
     if reduction.inner_axis is not None and reduction.inner[reduction.inner_axis] <= LONGEST_IN_REGISTERS:
         reduction = reduction._replace(inner_axis=None)
-    if not math.prod(reduction.inner):
+    if 0 in (*shape, *reduction.inner):
         return nests.filled(shape, nests.code.constant(reduction.identity, reduction.dtype))
     if fits_registers(shape, reduction.varying):
         totals = _totals(nests, reduction, [(index, None) for index in np.ndindex(shape)], 1)

@@ -1,5 +1,7 @@
 """Refuses work that cannot fit in memory, before any of it is done."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import psutil
@@ -17,6 +19,11 @@ def check_fits(size: int, what: str, advice: str) -> None:
         raise ValueError(
             f"{what} would take {size / 1e9:,.1f} GB, and there is room for {free / 2e9:,.1f} GB: {advice}"
         )
+
+
+def count_bytes(arrays: Iterable[Any]) -> int:
+    """The size of arrays, or of their descriptions."""
+    return sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
 
 
 def device_bytes(device: Any) -> int | None:

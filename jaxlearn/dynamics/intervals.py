@@ -186,7 +186,7 @@ class Intervals(Job):
 
         proposal, stuck = solve.proposal, ~accepted
         if self.fixed_step is None:
-            growth = 0.9 * jnp.exp(-jnp.log(jnp.maximum(excess, 1e-30)) / error_order(self.solver))
+            growth = 0.9 * jnp.maximum(excess, 1e-30) ** (-1 / error_order(self.solver))
             proposal = judged[3] * jnp.where(jnp.isfinite(growth), jnp.clip(growth, 0.2, 10), 0.2)
             # A step that the end of the interval cut short says little about the next.
             proposal = jnp.where(accepted & last, jnp.maximum(proposal, solve.proposal), proposal)

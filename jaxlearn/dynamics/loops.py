@@ -18,11 +18,11 @@ class Process(Loop):
     grain: ClassVar[int] = SETTLE_EVERY
 
     @abc.abstractmethod
-    def step(self, carry: Any, step: Int[Array, ""]) -> Any:
+    def step(self, carry: Any, step: Int[Array, ""], /) -> Any:
         """Takes one step, after `step` others in this call."""
 
     @abc.abstractmethod
-    def settle(self, carry: Any) -> Any:
+    def settle(self, carry: Any, /) -> Any:
         """Does the work that is due only after each segment of steps, such as carrying short sums into long ones."""
 
     def advance(self, carry: Any, done: Int[Array, ""], stops: Int[Array, " stops"]) -> tuple[Any, Any]:

@@ -14,10 +14,11 @@ from jax.core import eval_jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array
 
+from jaxlearn.core.memory import count_bytes
 from jaxlearn.core.values import float_dtype, is_traced
 from jaxlearn.engine.outside import fingerprint
 from jaxlearn.engine.packing import Batch, Skeleton, pack
-from jaxlearn.engine.tasks import Derivative, Task
+from jaxlearn.engine.tasks import Derivative, Guard, Task
 
 # Takes a task, the mode that it is being differentiated in, and any further arrays. It must be hashable.
 Entry = Callable[..., Any]
@@ -49,7 +50,7 @@ class Function:
 
     @functools.cached_property
     def output_bytes(self) -> int:
-        return sum(output.size * output.dtype.itemsize for output in self.outputs)
+        return count_bytes(self.outputs)
 
     def jaxpr(self, derivative: Derivative | None = None) -> Any:
         """The closed jaxpr, which is traced when it is first needed."""
@@ -104,6 +105,10 @@ def trace(tasks: Batch, entry: Entry, further: tuple[jax.ShapeDtypeStruct, ...] 
 
 class _Tracing:
     """Makes the jaxprs of an entry. It holds none of the batch's arrays."""
+
+    # Tracing finds these.
+    _guard: Guard | None
+    _results: Skeleton
 
     def __init__(self, tasks: Batch, entry: Entry, further: tuple[jax.ShapeDtypeStruct, ...]) -> None:
         self._skeleton = tasks.skeleton

@@ -95,7 +95,7 @@ def _contents(obj: Any) -> Any:
     if isinstance(obj, jax.Array | _JITTED):
         return ()  # An array cannot change, and a jitted function keeps its own trace.
     if isinstance(obj, np.ndarray) and not obj.dtype.hasobject:
-        return obj.shape, obj.dtype.str, pickle.PickleBuffer(np.ravel(obj).view(np.uint8))
+        return obj.shape, obj.dtype.str, pickle.PickleBuffer(np.ravel(obj).view(np.uint8).data)
     if isinstance(obj, types.FunctionType):
         return _read_by(obj)
     if isinstance(obj, type):

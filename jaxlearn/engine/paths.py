@@ -10,12 +10,11 @@ import jax
 from jaxtyping import Array
 
 from jaxlearn.engine.functions import Function
+from jaxlearn.engine.placement import Placement, Shape
 
 if TYPE_CHECKING:
     from jaxlearn.compiler.kernel import Kernel, Pattern
     from jaxlearn.compiler.program import Program
-
-Shape = tuple[int, ...]
 
 
 class Path(NamedTuple):
@@ -80,6 +79,20 @@ def choose(function: Function, arrays: Sequence[Any], shape: Shape, platform: st
     return _choose(function, tuple(array.shape for array in arrays), shape, count_cores())
 
 
+def choose_for(function: Function, arrays: Sequence[Any], placement: Placement, fused: bool) -> Choice:
+    """The choice that each device of a placement makes."""
+    if placement.devices == 1:
+        return choose(function, arrays, placement.shape, placement.device.platform, fused)
+    shares = []
+    for array, one in zip(arrays, function.inputs, strict=True):
+        shape = list(array.shape)
+        axis = placement.axis_in(array, len(one.shape))
+        if axis is not None:
+            shape[axis] = placement.share[placement.axis]
+        shares.append(jax.ShapeDtypeStruct(shape, array.dtype))
+    return choose(function, shares, placement.share, placement.device.platform, fused)
+
+
 @functools.lru_cache(maxsize=1024)
 def _choose(function: Function, shapes: tuple[Shape, ...], shape: Shape, cores: int) -> Choice:
     # Importing LLVM takes a moment, which a call that needs no kernel should not pay.
@@ -90,6 +103,8 @@ def _choose(function: Function, shapes: tuple[Shape, ...], shape: Shape, cores: 
         kernel = kernel_for(_program(function), _patterns(function, shapes, shape), len(shape), math.prod(shape), cores)
     except Unsupported as obstacle:
         return Choice(None, f"the job has no kernel, because {obstacle}")
+    except Exception as error:  # A new version of JAX may change a primitive in any way.
+        return Choice(None, f"the job has no kernel, because the compiler failed on it: {error!r:.200}")
     layout = "one run at a time" if kernel.lanes == 1 else f"{kernel.lanes} runs at a time"
     return Choice(kernel, f"the job is one kernel, which takes {layout}")
 

@@ -17,8 +17,8 @@ from jaxtyping import Array
 
 from jaxlearn.engine.derivatives import Linearization, goes_forward, in_moving, pullback, pushforward
 from jaxlearn.engine.functions import Function, restricted
-from jaxlearn.engine.paths import Shape, choose, count_cores, vmapped
-from jaxlearn.engine.placement import Placement, default_device
+from jaxlearn.engine.paths import choose, count_cores, vmapped
+from jaxlearn.engine.placement import Placement, Shape, default_device
 
 # A kernel gives each run its own gradient in what the runs share. Beyond this many numbers for each, the matrix
 # products of `jax.vmap`, which sum over the runs as they go, are faster.

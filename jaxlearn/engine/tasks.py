@@ -1,11 +1,14 @@
 """What the engine runs: a function of one run, which may be a loop that can stop and go on."""
 
 import abc
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import equinox as eqx
 from jaxtyping import Array, Int
+
+from jaxlearn.core.values import require
 
 Derivative = Literal["forward", "reverse"]
 
@@ -58,7 +61,7 @@ class Loop(Task):
         """Returns the first carry."""
 
     @abc.abstractmethod
-    def report(self, carry: Any, steps: Int[Array, ""]) -> Any:
+    def report(self, carry: Any, steps: Int[Array, ""], /) -> Any:
         """Returns what to keep of a stop after `steps` steps."""
 
     @abc.abstractmethod
@@ -68,6 +71,29 @@ class Loop(Task):
     @abc.abstractmethod
     def advance_reversibly(self, carry: Any, stops: Int[Array, " stops"], spacing: Spacing) -> tuple[Any, Any]:
         """`advance` from 0 steps, on loops that reverse mode can pass through."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Wishes:
+    """How the caller wants a batch to be run. These are the options that every verb takes.
+
+    Attributes:
+        devices: A mesh, a device or a list of them, or `None` for the default.
+        fused: Whether to use a kernel where there is one.
+        progress: Whether to show a bar, or `None` to show one for a long call at a terminal.
+    """
+
+    devices: Any = None
+    fused: bool = True
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        require(self.fused, bool, "fused", "True or False")
+
+    @staticmethod
+    def among(options: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of a verb's options that are wishes."""
+        return {field.name: options[field.name] for field in dataclasses.fields(Wishes) if field.name in options}
 
 
 class Recording(NamedTuple):

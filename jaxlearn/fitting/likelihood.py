@@ -11,8 +11,9 @@ from jaxtyping import Array, Float
 from jaxlearn.core.draws import as_key, as_key_data
 from jaxlearn.core.learner import NO_KEY, NO_OUTCOMES, Learner
 from jaxlearn.core.values import as_array
-from jaxlearn.engine.door import Wishes, run_batch
+from jaxlearn.engine.door import run_batch
 from jaxlearn.engine.packing import Batch
+from jaxlearn.engine.tasks import Wishes
 from jaxlearn.fitting.choices import Choices
 from jaxlearn.fitting.replay import Record, Replay
 

@@ -11,10 +11,10 @@ from jaxtyping import Array
 
 from jaxlearn.core.fields import Declaration, declare
 from jaxlearn.engine.derivatives import value_and_gradient
-from jaxlearn.engine.door import Wishes, run_batch
+from jaxlearn.engine.door import run_batch
 from jaxlearn.engine.packing import Batch
 from jaxlearn.engine.placement import default_device
-from jaxlearn.engine.tasks import Task
+from jaxlearn.engine.tasks import Task, Wishes
 from jaxlearn.fitting.replay import Record, Replay
 from jaxlearn.optimize.coordinates import Coordinates
 from jaxlearn.optimize.parameters import Parameter, Parameters
@@ -31,9 +31,9 @@ class _Score(Task):
 
     model: Any = declare(Declaration(shared=True))
     record: Record = declare(Declaration(shared=True))
-    free: tuple[Parameter, ...] = eqx.field(static=True)
-    values: Array = declare(Declaration(("parameters",)))
-    subject: Array = declare(Declaration())
+    values: Any = declare(Declaration(("parameters",)))
+    subject: Any = declare(Declaration())
+    free: tuple[Parameter, ...] = eqx.field(static=True, kw_only=True)
 
     def __call__(self) -> Array:
         record = jax.tree.map(lambda array: array[self.subject], self.record)
@@ -51,10 +51,10 @@ class Surface:
     def __init__(self, parameters: Parameters, record: Record) -> None:
         values = np.zeros((_LEAST_BATCH, len(parameters.values)))
         self._scores = Batch.of(
-            _Score(parameters.tree, record, parameters.free, values, np.zeros(_LEAST_BATCH, np.int32))
+            _Score(parameters.tree, record, values, np.zeros(_LEAST_BATCH, np.int32), free=parameters.free)
         )
         # A search waits for each small batch, so sharing one among devices would gain nothing.
-        self._wishes = Wishes(devices=default_device(), progress=False, numpy=True)
+        self._wishes = Wishes(devices=default_device(), progress=False)
         self._any_size = False
 
     def each(self, values: np.ndarray, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +64,7 @@ class Surface:
         for first in range(0, len(subjects), size):
             rows = np.minimum(np.arange(first, first + size), len(subjects) - 1)
             arrays = [*self._scores.arrays[:-2], values[rows], subjects[rows].astype(np.int32)]
-            scores, path = run_batch(self._scores._replace(arrays=arrays, shape=(size,)), self._wishes)
+            scores, path = run_batch(self._scores._replace(arrays=arrays, shape=(size,)), self._wishes, numpy=True)
             self._any_size = path.name == "fused"
             parts.append(np.asarray(scores))
         scores = np.concatenate(parts)[: len(subjects)]

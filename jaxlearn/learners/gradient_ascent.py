@@ -12,9 +12,6 @@ from jaxlearn.core.sums import Sum
 from jaxlearn.responses.rules import normalized
 from jaxlearn.schedules import Schedule, as_schedule
 
-# Up to this many actions, comparing every pair is faster than sorting.
-_FEW = 32
-
 
 class GradientAscentState(NamedTuple):
     point: Sum
@@ -61,13 +58,8 @@ class GradientAscent(Learner):
 def _projected(point: Sum, step: Array) -> Sum:
     """The nearest distribution to `point + step`, which lowers the entries that stay positive by a common amount."""
     target = jax.lax.stop_gradient(point.value + step)
-    if len(target) <= _FEW:
-        above = target[:, None] >= target[None, :]
-        levels = (jnp.sum(jnp.where(above, target[:, None], 0), 0) - 1) / jnp.sum(above.astype(target.dtype), 0)
-    else:
-        levels = (jnp.cumsum(jnp.sort(target, descending=True)) - 1) / jnp.arange(
-            1, len(target) + 1, dtype=target.dtype
-        )
+    counts = jnp.arange(1, len(target) + 1, dtype=target.dtype)
+    levels = (jnp.cumsum(jnp.sort(target, descending=True)) - 1) / counts
     kept = target > jnp.max(levels)
     # Summing the point and the step apart keeps a small step from drowning in rounding.
     excess = (jnp.sum(jnp.where(kept, point.value, 0)) - 1) + jnp.sum(jnp.where(kept, step, 0))

@@ -15,8 +15,9 @@ from jaxlearn.core.fields import Declaration, declare
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.values import as_array, is_traced, require
 from jaxlearn.dynamics.sequences import Fold
-from jaxlearn.engine.door import Wishes, run_batch
+from jaxlearn.engine.door import run_batch
 from jaxlearn.engine.packing import Batch, freeze, thaw
+from jaxlearn.engine.tasks import Wishes
 from jaxlearn.learners.ml_pol import MLpol
 from jaxlearn.pipelines.losses import Loss
 from jaxlearn.responses.rules import normalized

@@ -12,10 +12,10 @@ from jaxtyping import Array
 from jaxlearn.core.environment import Names
 from jaxlearn.core.values import Aside, assembled, is_local, is_traced
 from jaxlearn.dynamics.job import Job
-from jaxlearn.engine.door import Wishes, run_batch
+from jaxlearn.engine.door import run_batch
 from jaxlearn.engine.packing import Batch, freeze
 from jaxlearn.engine.placement import gather
-from jaxlearn.engine.tasks import Recording
+from jaxlearn.engine.tasks import Recording, Wishes
 from jaxlearn.verbs.arguments import describe_setting
 from jaxlearn.verbs.run import STATUSES, Continuation, History, Run, RunFailed, Statistics
 

@@ -16,6 +16,7 @@ from jaxlearn.core.memory import check_fits
 from jaxlearn.core.values import as_count, float_dtype
 from jaxlearn.dynamics.rounds import Rounds
 from jaxlearn.engine.packing import Batch
+from jaxlearn.engine.tasks import Wishes
 from jaxlearn.measures.chance import LogChance
 from jaxlearn.verbs.arguments import job_fields
 from jaxlearn.verbs.play import play
@@ -73,11 +74,9 @@ def expectation(
 
     run = play(environment, learners, rounds, key=key, measures={**fields["measures"], _CHANCE: LogChance()}, **options)
     # In alternating play, the last round already faces draws of the next.
-    ended = (
-        play(environment, learners, 1, resume=run, devices=options.get("devices"), fused=options.get("fused", True))
-        if run.continuation.alternating
-        else run
-    )
+    ended = run
+    if run.continuation.alternating:
+        ended = play(environment, learners, 1, resume=run, **Wishes.among(options))
     log_chance = ended.measures[_CHANCE]
     axes = tuple(run.ok.ndim - key.ndim + axis for axis, size in enumerate(key.shape) if size > 1 or key.size == 1)
     return jax.tree.map(lambda values: _mean(values, log_chance, run.ok, axes), statistic(_without_chance(run)))

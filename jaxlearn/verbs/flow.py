@@ -13,8 +13,7 @@ from jaxlearn.core.values import as_array, as_count, constant, float_dtype, is_t
 from jaxlearn.dynamics.grid import cut
 from jaxlearn.dynamics.intervals import Intervals
 from jaxlearn.dynamics.solver import as_solver
-from jaxlearn.engine.door import Wishes
-from jaxlearn.engine.tasks import Recording
+from jaxlearn.engine.tasks import Recording, Wishes
 from jaxlearn.verbs.arguments import job_fields
 from jaxlearn.verbs.execute import Call, execute
 from jaxlearn.verbs.run import Run

@@ -12,8 +12,8 @@ from jaxlearn.core.learner import Learner
 from jaxlearn.core.measure import Measure
 from jaxlearn.core.values import assembled, constant, is_traced, require_choice
 from jaxlearn.dynamics.rounds import Rounds
-from jaxlearn.engine.door import Wishes
 from jaxlearn.engine.spans import as_steps
+from jaxlearn.engine.tasks import Wishes
 from jaxlearn.verbs.arguments import count_rounds, job_fields
 from jaxlearn.verbs.execute import Call, execute
 from jaxlearn.verbs.recording import plan_recording

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxlearn.core.environment import Environment
 from jaxlearn.core.learner import Learner
 from jaxlearn.core.values import as_count, is_traced
+from jaxlearn.engine.tasks import Wishes
 from jaxlearn.verbs.play import play
 from jaxlearn.verbs.run import Run
 
@@ -49,7 +50,7 @@ def play_until(
     if np.ndim(options.get("record", 0)):
         raise ValueError("play_until takes only a number as record, since it may stop before a listed round")
     run = play(environment, learners, remainder, **options)
-    repeated = {name: options[name] for name in ("record", "progress", "devices", "fused") if name in options}
+    repeated = {"record": options.get("record"), **Wishes.among(options)}
 
     def unfinished(state: tuple[Run, Any]) -> Array:
         return (state[1] < chunks) & ~jnp.all(done(state[0]))

@@ -9,7 +9,7 @@ from test_properties import LEARNERS
 
 import jaxlearn as jl
 from jaxlearn.compiler.kernel import Kernel
-from jaxlearn.engine import door, primitive
+from jaxlearn.engine import eager, primitive
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for CPUs")
 KEY, RUNS, HEDGE = jax.random.key(0), 37, jl.Hedge(0.5)
@@ -128,7 +128,7 @@ def test_each_layer_runs_on_kernels_alone(name, monkeypatch):
     launches = []
     run = Kernel.run
     monkeypatch.setattr(Kernel, "run", lambda *given: launches.append(name) or run(*given))
-    monkeypatch.setattr(door, "launch", lambda *_: pytest.fail("it took jax.vmap"))
+    monkeypatch.setattr(eager, "launch", lambda *_: pytest.fail("it took jax.vmap"))
     LAYERS[name]()
     assert launches
 

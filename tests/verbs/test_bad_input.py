@@ -7,7 +7,7 @@ import pytest
 from reference import Cautious, random_game
 
 import jaxlearn as jl
-from jaxlearn.engine import door
+from jaxlearn.engine import eager
 
 GAME, HEDGE, KEY = random_game((2, 3)), jl.Hedge(0.1), jax.random.key(0)
 
@@ -112,7 +112,7 @@ CASES = {
 
 @pytest.mark.parametrize("message", CASES)
 def test_is_refused_with_its_cause(message, monkeypatch):
-    monkeypatch.setattr(door._Eager, "_launch", lambda *_: pytest.fail("it went on to compile"))
+    monkeypatch.setattr(eager.Eager, "_host_kernel", lambda *_: pytest.fail("it went on to compile"))
     with pytest.raises((TypeError, ValueError), match=message):
         CASES[message]()
 
