@@ -59,7 +59,8 @@ class Eager:
         self._path = Path("xla", "", placement.devices)
 
     def run(self) -> tuple[Any, Path]:
-        with self._bar:
+        # The placement has what matters of the caller's mesh, whose explicit axes the loops could not use.
+        with self._bar, jax.set_mesh(None) if has_mesh() else contextlib.nullcontext():
             return self._results(), self._path
 
     def _results(self) -> Any:
@@ -155,8 +156,7 @@ class Eager:
         if self._committed:
             inputs = [placement.put(array, len(one.shape)) for array, one in zip(inputs, function.inputs, strict=True)]
         shared = placement._replace(mesh=None) if placement.devices == 1 else placement
-        with jax.set_mesh(shared.mesh) if has_mesh() else contextlib.nullcontext():
-            results = jax.block_until_ready(launch(function, shared, self._fused, *inputs))
+        results = jax.block_until_ready(launch(function, shared, self._fused, *inputs))
         self._bar.advance(math.prod(placement.shape) * steps)
         return results
 
@@ -186,7 +186,9 @@ def _joined(parts: Sequence[tuple[list[Array], int]], axis: int) -> list[Array]:
     history = []
     for number, example in enumerate(parts[0][0]):
         pieces = [(stacks[number], (slice(None),) * axis + (slice(count),)) for stacks, count in parts]
-        if len(example.sharding.device_set) > 1:
+        if not any(count for _, count in parts):
+            history.append(jnp.zeros((*example.shape[:axis], 0, *example.shape[axis + 1 :]), example.dtype))
+        elif len(example.sharding.device_set) > 1:
             history.append(jnp.concatenate([stack[index] for stack, index in pieces], axis))
         else:
             # NumPy needs no compilation for each number of spans.
