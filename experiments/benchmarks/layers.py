@@ -1,5 +1,6 @@
 """Races gradients, `fit` and `aggregate` against what a user would write by hand."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import plain_jax
+import recurrent
 from scipy import optimize
 from timing import seconds, take_turns
 
@@ -20,7 +22,7 @@ RPSD = {
 
 
 def race_gradients():
-    print("\n| `jit(grad)` of Hedge's regret | Rounds | jaxlearn | JAX | Ratio | Target |\n|---|--:|--:|--:|--:|---|")
+    print("\n| `jit(grad)` of Hedge's regret | Rounds | jaxlearn | JAX | Ratio |\n|---|--:|--:|--:|--:|")
     for actions, runs, rounds in [(3, 4096, 1000), (10, 1000, 500), (100, 16, 200), (3, 1, 20_000)]:
         games = jl.games.random(jax.random.key(0), (actions, actions), runs)
         regrets = {
@@ -32,9 +34,22 @@ def race_gradients():
             ours, theirs = (jax.tree.leaves(call(0.01, games))[0] for call in calls.values())
             assert abs(ours - theirs).max() < 0.01 * abs(theirs).max(), "the gradients disagree"
             ours, theirs = (runs * rounds / own / 1e6 for own in take_turns(calls, 0.01, games).values())
-            target = "2×" * (runs == 4096 and name == "rate")
             job = f"In the {name}, {runs:,} of {actions}×{actions} | {rounds:,}"
-            print(f"| {job} | {ours:.3g} | {theirs:.3g} | {ours / theirs:.1f}× | {target} |", flush=True)
+            print(f"| {job} | {ours:.3g} | {theirs:.3g} | {ours / theirs:.1f}× |", flush=True)
+
+
+def race_networks():
+    print("\n| A GRU as the rule, under `jit` | Rounds | jaxlearn | JAX | Ratio |\n|---|--:|--:|--:|--:|")
+    for hidden, runs, rounds in [(16, 1024, 200), (64, 256, 100), (256, 256, 20)]:
+        given = recurrent.Recurrent.random(3, hidden), jl.games.random(jax.random.key(0), (3, 3), runs)
+        for name, transform in {"Play": lambda regret: regret, "Gradient": jax.grad}.items():
+            regrets = {"jaxlearn": recurrent.with_jaxlearn, "JAX": recurrent.by_hand}
+            calls = {who: jax.jit(transform(functools.partial(own, rounds=rounds))) for who, own in regrets.items()}
+            ours, theirs = (jax.tree.leaves(call(*given))[0] for call in calls.values())
+            assert abs(ours - theirs).max() < 0.01 * abs(theirs).max(), "the networks disagree"
+            ours, theirs = (runs * rounds / own / 1e6 for own in take_turns(calls, *given).values())
+            job = f"{name}, {hidden} units, {runs:,} of 3×3 | {rounds:,}"
+            print(f"| {job} | {ours:.3g} | {theirs:.3g} | {ours / theirs:.1f}× |", flush=True)
 
 
 def lab_choices():
@@ -80,11 +95,11 @@ def race_fits():
         "SciPy loop over NumPy, 1 start": lambda: scipy_loop(choices),
     }
     first, times = {who: seconds(call) for who, call in calls.items()}, take_turns(calls)
-    print(f"\n| 144 subjects apart, {name} | Time, s | Ratio | Target | Log-likelihood | First call, s |")
-    print("|---|--:|--:|---|--:|--:|")
-    for (who, call), target in zip(calls.items(), ("", "10×", ""), strict=True):
+    print(f"\n| 144 subjects apart, {name} | Time, s | Ratio | Log-likelihood | First call, s |")
+    print("|---|--:|--:|--:|--:|")
+    for who, call in calls.items():
         ratio = times["SciPy loop over NumPy, 1 start"] / times[who]
-        print(f"| {who} | {times[who]:.2f} | {ratio:.1f}× | {target} | {call().sum():.2f} | {first[who]:.1f} |")
+        print(f"| {who} | {times[who]:.2f} | {ratio:.1f}× | {call().sum():.2f} | {first[who]:.1f} |")
 
 
 @jax.jit

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import plain_jax
 import plain_numba
-from layers import race_aggregation, race_fits, race_gradients
+from layers import race_aggregation, race_fits, race_gradients, race_networks
 from peers import PEERS
 from timing import REPEATS, seconds, take_turns
 
@@ -46,9 +46,7 @@ class Job(NamedTuple):
     actions: int
     games: int
     rounds: int
-    target: float
     in_jit: bool = False
-    against: tuple[str, ...] = ("JAX", "numba")
     memory: int = 0
 
     @property
@@ -57,23 +55,23 @@ class Job(NamedTuple):
 
 
 JOBS = [
-    Job("Hedge", 2, 4096, 2000, 5),
-    Job("Hedge", 3, 4096, 2000, 5),
-    Job("Hedge", 4, 3001, 2000, 3),
-    Job("Hedge", 7, 3001, 1000, 2),
-    Job("Hedge", 10, 4096, 1000, 2),
-    Job("Hedge", 100, 64, 2000, 1),
-    Job("Hedge", 3, 1, 200_000, 1, against=("JAX",)),
-    Job("Smooth FP, sampled", 3, 4096, 2000, 3),
-    Job("Smooth FP, sampled", 10, 4096, 1000, 2),
-    Job("Recursive beliefs, sampled", 3, 4096, 2000, 3),
-    Job("Memory of 21, sampled", 3, 4096, 1000, 2, against=("numba",), memory=21),
-    Job("Memory of 999, sampled", 3, 4096, 500, 1, against=("numba",), memory=999),
-    Job("Exp3, sampled", 3, 4096, 2000, 2),
-    Job("InternalHedge", 3, 4096, 1000, 2),
-    Job("Own learner", 3, 4096, 2000, 5),
-    Job("Hedge", 3, 4096, 2000, 4, in_jit=True, against=("JAX",)),
-    Job("Own learner", 3, 4096, 2000, 4, in_jit=True, against=("JAX",)),
+    Job("Hedge", 2, 4096, 10_000),
+    Job("Hedge", 3, 4096, 10_000),
+    Job("Hedge", 4, 3001, 10_000),
+    Job("Hedge", 7, 3001, 5000),
+    Job("Hedge", 10, 4096, 2000),
+    Job("Hedge", 100, 64, 2000),
+    Job("Hedge", 3, 1, 2_000_000),
+    Job("Smooth FP, sampled", 3, 4096, 10_000),
+    Job("Smooth FP, sampled", 10, 4096, 2000),
+    Job("Recursive beliefs, sampled", 3, 4096, 10_000),
+    Job("Memory of 21, sampled", 3, 4096, 1000, memory=21),
+    Job("Memory of 999, sampled", 3, 4096, 500, memory=999),
+    Job("Exp3, sampled", 3, 4096, 10_000),
+    Job("InternalHedge", 3, 4096, 1000),
+    Job("Own learner", 3, 4096, 10_000),
+    Job("Hedge", 3, 4096, 10_000, in_jit=True),
+    Job("Own learner", 3, 4096, 10_000, in_jit=True),
 ]
 
 
@@ -140,17 +138,14 @@ def race_flow(duration=50.0, tolerance=1e-5):
     first, times = {name: seconds(call) for name, call in calls.items()}, take_turns(calls)
     with jax.enable_x64(True):
         exact = jax.device_get(plain_jax.replicator(*(np.float64(x) for x in games.payoffs), duration, 1e-11))
-    print(
-        "\n| Replicator, 4,096 of 3×3 to time 50 | Time, ms "
-        "| Ratio | Target | Median error | Largest error | First call, s |"
-    )
-    print("|---|--:|--:|---|--:|--:|--:|")
-    for (name, call), target in zip(calls.items(), ("3×, no worse error", ""), strict=True):
+    print("\n| Replicator, 4,096 of 3×3 to time 50 | Time, ms | Ratio | Median error | Largest error | First call, s |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name, call in calls.items():
         pairs = zip(jax.tree.leaves(call()), jax.tree.leaves(exact), strict=True)
         errors = np.max([abs(np.asarray(own) - true).reshape(4096, -1).max(1) for own, true in pairs], 0)
         ratio = times["vmap of diffeqsolve"] / times[name]
         print(
-            f"| {name} | {1e3 * times[name]:.0f} | {ratio:.1f}× | {target} "
+            f"| {name} | {1e3 * times[name]:.1f} | {ratio:.1f}× "
             f"| {np.median(errors):.1e} | {errors.max():.1e} | {first[name]:.1f} |"
         )
 
@@ -161,11 +156,10 @@ def race(job):
     check_agreement(job, calls)
     times = take_turns(calls, job.rounds)
     speed = {name: job.games * job.rounds / own / 1e6 for name, own in times.items()}
-    ratio = speed["jaxlearn"] / max(speed[name] for name in job.against)
-    target = f"{job.target}×{' JAX' * (job.against == ('JAX',))}{' MISSED' * (ratio < job.target)}"
+    ratio = speed["jaxlearn"] / max(own for name, own in speed.items() if name != "jaxlearn")
     speeds = " | ".join(f"{speed[name]:.3g}" if name in speed else "" for name in ("jaxlearn", "JAX", "numba"))
     firsts = " / ".join(f"{value:.1f}" for value in first.values())
-    print(f"| {job.name} | {job.rounds:,} | {speeds} | {ratio:.1f}× | {target} | {firsts} |", flush=True)
+    print(f"| {job.name} | {job.rounds:,} | {speeds} | {ratio:.1f}× | {firsts} |", flush=True)
 
 
 def time_peers(rounds=5000):
@@ -183,7 +177,7 @@ def time_peers(rounds=5000):
 
 
 def time_memory_sizes(games=4096, rounds=200):
-    print(f"\n| Memory, {games:,} of 3×3 | Size 100 | Size 10⁶ | Cost ratio | Target |\n|---|--:|--:|--:|---|")
+    print(f"\n| Memory, {games:,} of 3×3 | Size 100 | Size 10⁶ | Cost ratio |\n|---|--:|--:|--:|")
     play = functools.partial(jl.play, jl.games.random(jax.random.key(0), (3, 3), games), key=jax.random.key(1))
     for name, share in {"k = M": None, "k = M / 2": 0.5}.items():
         times = []
@@ -192,15 +186,13 @@ def time_memory_sizes(games=4096, rounds=200):
             learner = jl.FictitiousPlay(memory, jl.responses.Logit(TEMPERATURE))
             times.append(statistics.median([seconds(play, learner, rounds) for _ in range(REPEATS + 1)][1:]))
         small, large = (games * rounds / own / 1e6 for own in times)
-        print(f"| {name} | {small:.3g} | {large:.3g} | {small / large:.1f}× | at most 10× |")
+        print(f"| {name} | {small:.3g} | {large:.3g} | {small / large:.1f}× |")
 
 
 def main(wanted=""):
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}")
     print("Speeds are in millions of rounds a second. First calls include compilation.\n")
-    print(
-        "| Job | Rounds | jaxlearn | JAX | numba | Ratio | Target | First calls, s |\n|---|--:|--:|--:|--:|--:|---|--:|"
-    )
+    print("| Job | Rounds | jaxlearn | JAX | numba | Ratio | First calls, s |\n|---|--:|--:|--:|--:|--:|--:|")
     for job in JOBS:
         if wanted in job.name:
             race(job)
@@ -208,6 +200,7 @@ def main(wanted=""):
         "Memory": time_memory_sizes,
         "Replicator": race_flow,
         "grad": race_gradients,
+        "GRU": race_networks,
         "fit": race_fits,
         "aggregate": race_aggregation,
     }

@@ -19,8 +19,8 @@ _TYPICAL_TURNS = 16
 _CACHES = ((2**15, 1), (2**20, 2), (2**23, 4), (math.inf, 10))
 # A loop's smaller arrays take turns in the same memory, so only its largest count.
 _ARRAYS_AT_ONCE = 4
-# With this many blocks for each core, twice as many lanes leave no core idle for long.
-_MANY_BLOCKS = 8
+# With this many blocks for each core, none is left idle for long.
+_MANY_BLOCKS = 4
 # Lanes may take this much scratch memory on each thread. Beyond it, runs go one at a time.
 _MOST_LANE_BYTES = 2**26
 # From this many terms, XLA shares one product among the cores, where a kernel gives a run only one.
@@ -56,13 +56,14 @@ class _Costs(NamedTuple):
     Attributes:
         alone: For one run, with the lanes along its arrays.
         together: For a vector of `native` runs.
-        small: Whether all the arrays of its inner loops are in registers.
+        largest: The size of the largest varying array that its inner loops read.
+        entries: How many numbers it computes in all.
     """
 
     alone: float
     together: float
     native: int
-    small: bool
+    largest: int
     entries: int
     products: Sequence[_Product]
 
@@ -81,8 +82,11 @@ def _best_lanes(costs: _Costs, runs: int, cores: int) -> int:
     blocks = math.ceil(runs / (costs.native * cores))
     if runs <= cores or blocks * costs.together >= math.ceil(runs / cores) * costs.alone:
         return 1
-    # On small arrays, a second vector gives the processor work while it waits for the first.
-    return 2 * costs.native if costs.small and blocks >= _MANY_BLOCKS else costs.native
+    # On small arrays, further vectors give the processor work while it waits for the first.
+    for vectors in (4, 2):
+        if costs.largest * vectors**2 <= 4 * MOST_IN_REGISTERS and blocks >= vectors * _MANY_BLOCKS:
+            return vectors * costs.native
+    return costs.native
 
 
 @functools.lru_cache(maxsize=256)
@@ -116,7 +120,7 @@ def _estimate(program: Program, batched: tuple[bool, ...], vector_bytes: int) ->
         alone=alone * _cache_penalty([own.size for own in read_often], itemsize),
         together=together * _cache_penalty(own_sizes, itemsize * native),
         native=native,
-        small=max(own_sizes, default=0) <= MOST_IN_REGISTERS,
+        largest=max(own_sizes, default=0),
         entries=sum(turns * count_entries(node) for node, turns in nodes),
         products=products,
     )

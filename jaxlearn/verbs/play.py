@@ -98,4 +98,6 @@ def prepare_play(
 
 def _after(played: Array, steps: Any) -> Array:
     steps = as_steps(steps)
-    return played + steps if is_traced((played, steps)) else constant(np.asarray(int(played) + steps, np.int32))
+    return (
+        played + steps if is_traced(played) or is_traced(steps) else constant(np.asarray(int(played) + steps, np.int32))
+    )

@@ -82,6 +82,11 @@ def test_each_environment_plays_as_under_vmap(name):
 
 
 @pytest.mark.slow
+def test_a_network_of_limited_memories_plays_as_under_vmap():
+    assert_both_paths_agree(jl.play, jl.Network(RING, TABLES[0, 0]), RULES["StickyPlay"], 12, key=KEY)
+
+
+@pytest.mark.slow
 def test_the_measures_are_as_under_vmap():
     assert_both_paths_agree(jl.play, random_game((3, 4), RUNS), RULES["StickyPlay"], 70, key=KEY, measures=MEASURES)
 
