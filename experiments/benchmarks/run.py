@@ -54,24 +54,25 @@ class Job(NamedTuple):
         return f"{self.rule}{', inside jit' * self.in_jit}, {self.games:,} of {self.actions}×{self.actions}"
 
 
+# Over more rounds than these, the weights in the numba loops become subnormal, which slows them.
 JOBS = [
-    Job("Hedge", 2, 4096, 10_000),
-    Job("Hedge", 3, 4096, 10_000),
-    Job("Hedge", 4, 3001, 10_000),
-    Job("Hedge", 7, 3001, 5000),
-    Job("Hedge", 10, 4096, 2000),
+    Job("Hedge", 2, 4096, 2000),
+    Job("Hedge", 3, 4096, 2000),
+    Job("Hedge", 4, 3001, 2000),
+    Job("Hedge", 7, 3001, 1000),
+    Job("Hedge", 10, 4096, 1000),
     Job("Hedge", 100, 64, 2000),
-    Job("Hedge", 3, 1, 2_000_000),
-    Job("Smooth FP, sampled", 3, 4096, 10_000),
-    Job("Smooth FP, sampled", 10, 4096, 2000),
-    Job("Recursive beliefs, sampled", 3, 4096, 10_000),
+    Job("Hedge", 3, 1, 200_000),
+    Job("Smooth FP, sampled", 3, 4096, 2000),
+    Job("Smooth FP, sampled", 10, 4096, 1000),
+    Job("Recursive beliefs, sampled", 3, 4096, 2000),
     Job("Memory of 21, sampled", 3, 4096, 1000, memory=21),
     Job("Memory of 999, sampled", 3, 4096, 500, memory=999),
-    Job("Exp3, sampled", 3, 4096, 10_000),
+    Job("Exp3, sampled", 3, 4096, 2000),
     Job("InternalHedge", 3, 4096, 1000),
-    Job("Own learner", 3, 4096, 10_000),
-    Job("Hedge", 3, 4096, 10_000, in_jit=True),
-    Job("Own learner", 3, 4096, 10_000, in_jit=True),
+    Job("Own learner", 3, 4096, 2000),
+    Job("Hedge", 3, 4096, 2000, in_jit=True),
+    Job("Own learner", 3, 4096, 2000, in_jit=True),
 ]
 
 

@@ -19,8 +19,9 @@ _TYPICAL_TURNS = 16
 _CACHES = ((2**15, 1), (2**20, 2), (2**23, 4), (math.inf, 10))
 # A loop's smaller arrays take turns in the same memory, so only its largest count.
 _ARRAYS_AT_ONCE = 4
-# With this many blocks for each core, none is left idle for long.
-_MANY_BLOCKS = 4
+# Four vectors at once pay off on arrays this small, if there are enough blocks to leave no core idle for long.
+_TINY_BYTES = 16
+_MANY_BLOCKS = 16
 # Lanes may take this much scratch memory on each thread. Beyond it, runs go one at a time.
 _MOST_LANE_BYTES = 2**26
 # From this many terms, XLA shares one product among the cores, where a kernel gives a run only one.
@@ -62,6 +63,7 @@ class _Costs(NamedTuple):
 
     alone: float
     together: float
+    itemsize: int
     native: int
     largest: int
     entries: int
@@ -83,10 +85,9 @@ def _best_lanes(costs: _Costs, runs: int, cores: int) -> int:
     if runs <= cores or blocks * costs.together >= math.ceil(runs / cores) * costs.alone:
         return 1
     # On small arrays, further vectors give the processor work while it waits for the first.
-    for vectors in (4, 2):
-        if costs.largest * vectors**2 <= 4 * MOST_IN_REGISTERS and blocks >= vectors * _MANY_BLOCKS:
-            return vectors * costs.native
-    return costs.native
+    if costs.largest * costs.itemsize <= _TINY_BYTES and blocks >= _MANY_BLOCKS:
+        return 4 * costs.native
+    return 2 * costs.native if costs.largest <= MOST_IN_REGISTERS and blocks > 1 else costs.native
 
 
 @functools.lru_cache(maxsize=256)
@@ -119,6 +120,7 @@ def _estimate(program: Program, batched: tuple[bool, ...], vector_bytes: int) ->
     return _Costs(
         alone=alone * _cache_penalty([own.size for own in read_often], itemsize),
         together=together * _cache_penalty(own_sizes, itemsize * native),
+        itemsize=itemsize,
         native=native,
         largest=max(own_sizes, default=0),
         entries=sum(turns * count_entries(node) for node, turns in nodes),

@@ -70,14 +70,18 @@ def _emit(nests: Nests, reduction: _Reduction) -> Array:
     if math.prod(reduction.inner) <= _TOTALS and reduction.inner_axis is None:
         # So few terms make a formula, which can join the loop that reads it.
         def entry(index: Index) -> Value:
-            return functools.reduce(
-                reduction.combine, [reduction.term(index, rest) for rest in np.ndindex(reduction.inner)]
-            )
+            terms = [reduction.term(index, rest) for rest in np.ndindex(reduction.inner)]
+            return functools.reduce(reduction.combine, terms)
 
         formula = Lazy(shape, reduction.dtype, entry, reduction.operands, reduction.axis)
         formula.cost = math.prod(reduction.inner) * reduction.cost
         return formula
+    return _stored(nests, reduction)
 
+
+def _stored(nests: Nests, reduction: _Reduction) -> Array:
+    """Computes a large result, several entries at a time."""
+    shape = reduction.shape
     layout = None if reduction.varying else reduction.axis
     if layout is None and not reduction.varying:
         layout = vector_axis(shape)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,31 @@ def replayed(body: Callable[..., Any], stored: frozenset[str] = frozenset()) -> 
     return jax.checkpoint(body, prevent_cse=False, policy=policy if stored else None)  # pyright: ignore[reportPrivateImportUsage]
 
 
+class _Level(NamedTuple):
+    """A loop of so many `turns`, of `stride` steps each, with a checkpoint before each turn.
+
+    Attributes:
+        body: Takes a carry, the number of the turn's first step, and the turn's rows.
+        stop: Turns from this step on are skipped. It is `None` if all are needed.
+        stored: The primitives whose results are kept too, unless turns may be skipped.
+    """
+
+    body: Callable[[Any, Array, Any], Any]
+    turns: int
+    stride: int
+    stop: Array | None
+    stored: frozenset[str] = frozenset()
+
+    def __call__(self, carry: Any, first: Array, rows: Any) -> Any:
+        def turn(carry: Any, part: tuple[Array, Any]) -> tuple[Any, None]:
+            if self.stop is None:
+                return self.body(carry, *part), None
+            return lax.cond(part[0] < self.stop, lambda: self.body(carry, *part), lambda: carry), None
+
+        firsts = first + self.stride * jnp.arange(self.turns, dtype=jnp.int32)
+        return lax.scan(replayed(turn, self.stored if self.stop is None else frozenset()), carry, (firsts, rows))[0]
+
+
 def advance(
     step: Callable[[Any, Array], Any],
     settle: Callable[[Any], Any],
@@ -49,7 +74,6 @@ def advance(
     whole_segments = spacing.exact and spacing.longest % length == 0
     whole_groups = whole_segments and segments % size == 0
     readings = Readings(step, carry)
-    step_with_rows = readings.step
 
     def rows_from(done: Array) -> list[Array]:
         rows = jax.vmap(readings.read)(done + jnp.arange(math.prod(shape), dtype=jnp.int32))
@@ -58,24 +82,7 @@ def advance(
     def until(carry: Any, interval: tuple[Array, Array, Any]) -> tuple[Any, Any]:
         done, stop, rows = interval
 
-        def over(body: Callable[..., Any], count: int, stride: int, needed: bool) -> Callable[..., Any]:
-            """A loop of `count` turns of `stride` steps each. Unless all are `needed`, it skips those past the stop."""
-
-            def turn(carry: Any, part: tuple[Array, Any]) -> tuple[Any, None]:
-                if needed:
-                    return body(carry, *part), None
-                return lax.cond(part[0] < stop, body, lambda carry, *_: carry, carry, *part), None
-
-            def loop(carry: Any, first: Array, rows: Any) -> Any:
-                firsts = first + stride * jnp.arange(count, dtype=jnp.int32)
-                stored = _COSTLY if body is step_with_rows and needed else frozenset()
-                # A loop that is run once has nothing to gain from being run again.
-                once = count == 1 and len(stops) == 1
-                return lax.scan(turn if once else replayed(turn, stored), carry, (firsts, rows))[0]
-
-            return loop
-
-        steps = over(step_with_rows, length, 1, whole_segments)
+        steps = _Level(readings.step, length, 1, None if whole_segments else stop, _COSTLY)
 
         def segment(carry: Any, first: Array, rows: Any) -> Any:
             return settle(steps(carry, first, rows))
@@ -83,9 +90,13 @@ def advance(
         def only_segment(carry: Any, first: Array, rows: Any) -> Any:
             return segment(carry, first, [array[0] for array in rows])
 
-        group = only_segment if size == 1 else over(segment, size, length, whole_groups)
-        groups = over(group, shape[0], size * length, spacing.exact)
-        carry = groups(carry, done, rows_from(done) if rows is None else rows)
+        group = only_segment if size == 1 else _Level(segment, size, length, None if whole_groups else stop)
+        rows = rows_from(done) if rows is None else rows
+        if shape[0] == len(stops) == 1:
+            # What is run only once has nothing to gain from a checkpoint.
+            carry = group(carry, done, [array[0] for array in rows])
+        else:
+            carry = _Level(group, shape[0], size * length, None if spacing.exact else stop)(carry, done, rows)
         return carry, report(carry, stop)
 
     dones = jnp.pad(stops[:-1], (1, 0))

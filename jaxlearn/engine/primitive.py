@@ -123,26 +123,29 @@ def _pull(
     fused: bool,
 ) -> list[Array]:
     """The cotangents of the moving inputs, which have `shapes`."""
-    function, moving = linearization
     forward = goes_forward(linearization)
     pulled = pullback(linearization, forward)
     given = [*arrays, *cotangents]
-    sizes = [
-        one.size
-        for one, own in zip(pulled.outputs, shapes, strict=True)
-        if math.prod(own) < math.prod(shape) * one.size
-    ]
-    if not forward and sizes:
-        small = sum(sizes) <= _LARGEST_SHARED_GRADIENT
-        if not small or choose(pulled, given, shape, default_device().platform, fused).kernel is None:
-            arrays = list(arrays)
-            for index, own in zip(moving, shapes, strict=True):
-                arrays[index] = jnp.broadcast_to(arrays[index], jnp.broadcast_shapes(own, arrays[index].shape))
-            partial, point = in_moving(
-                functools.partial(vmapped, function, shape, derivative="reverse"), arrays, moving
-            )
-            return list(map(_summed_to, jax.vjp(partial, point)[1](cotangents)[0], shapes))
+    pairs = zip(pulled.outputs, shapes, strict=True)
+    shared = sum(one.size for one, own in pairs if math.prod(own) < math.prod(shape) * one.size)
+    if shared and not forward:
+        too_many = shared > _LARGEST_SHARED_GRADIENT
+        if too_many or choose(pulled, given, shape, default_device().platform, fused).kernel is None:
+            return _pull_through_vmap(linearization, arrays, cotangents, shapes, shape)
     return list(map(_summed_to, _batch_p.bind(*given, function=pulled, shape=shape, fused=fused), shapes))
+
+
+def _pull_through_vmap(
+    linearization: Linearization, arrays: list[Array], cotangents: list[Array], shapes: Sequence[Shape], shape: Shape
+) -> list[Array]:
+    """The gradient of `jax.vmap`, where `jax.vmap` of the gradient would give each run a copy of what they share."""
+    function, moving = linearization
+    arrays = list(arrays)
+    for index, own in zip(moving, shapes, strict=True):
+        arrays[index] = jnp.broadcast_to(arrays[index], jnp.broadcast_shapes(own, arrays[index].shape))
+    mapped = functools.partial(vmapped, function, shape, derivative="reverse")
+    (pulled,) = jax.vjp(*in_moving(mapped, arrays, moving))[1](cotangents)
+    return list(map(_summed_to, pulled, shapes))
 
 
 def _summed_to(array: Array, shape: Shape) -> Array:

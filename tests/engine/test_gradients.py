@@ -45,6 +45,17 @@ def test_first_and_second_derivatives_match_differences(verb, runs, float64):
     np.testing.assert_allclose(jax.hessian(function)(point), differences(gradient, point, 1e-4), rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.parametrize("rounds", [0, 1, 64, 67, pytest.param(2203, marks=pytest.mark.slow)])
+def test_reverse_mode_agrees_with_forward_mode_at_any_length(rounds, float64):
+    games = random_game((2, 3), 5)
+
+    def share(games):
+        return jl.play(games, jl.Hedge(0.01), rounds).strategy[0][:, 0].sum()
+
+    terms = jax.tree.map(lambda slope, payoffs: (slope * payoffs).sum(), jax.grad(share)(games), games)
+    np.testing.assert_allclose(sum(jax.tree.leaves(terms)), jax.jvp(share, (games,), (games,))[1], rtol=1e-9)
+
+
 def test_a_long_stream_with_irregular_records(float64):
     rows = np.random.default_rng(0).uniform(size=(2300, 2))
 

@@ -9,7 +9,7 @@ from test_properties import LEARNERS
 
 import jaxlearn as jl
 from jaxlearn.compiler.kernel import Kernel
-from jaxlearn.engine import eager, primitive
+from jaxlearn.engine import eager, paths, primitive
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="kernels are for CPUs")
 KEY, RUNS, HEDGE = jax.random.key(0), 37, jl.Hedge(0.5)
@@ -144,6 +144,34 @@ def test_a_gradient_under_jit_is_one_kernel(argument, monkeypatch):
     gradient = jax.grad(lambda learner, games: jl.play(games, learner, 200).regret[0].mean(), argument)
     program = jax.jit(gradient).lower(HEDGE, GAMES).as_text()
     assert program.count("custom_call @jaxlearn") == 1 and "while" not in program
+
+
+@pytest.mark.slow
+def test_a_gradient_in_many_shared_numbers_takes_vmap_and_is_the_same(monkeypatch):
+    def gradient():
+        return jax.grad(lambda game: jl.play(game, jl.Hedge([0.1, 0.2, 0.3]), 70).regret[0].sum())(random_game((3, 4)))
+
+    in_a_kernel = gradient()
+    jax.clear_caches()
+    monkeypatch.setattr(primitive, "_LARGEST_SHARED_GRADIENT", 0)
+    calls = []
+    pull = primitive._pull_through_vmap
+    monkeypatch.setattr(primitive, "_pull_through_vmap", lambda *given: calls.append(1) or pull(*given))
+    assert_trees_close(gradient(), in_a_kernel, 1e-5)
+    assert calls
+
+
+def test_batch_axes_broadcast_in_a_kernel():
+    games, rates = random_game((2, 3), (5, 1, 7)), np.linspace(0.1, 1, 21).reshape(3, 7)
+    assert_both_paths_agree(jl.play, games, jl.Hedge(rates), 9, key=jax.random.split(KEY, (3, 1)))
+
+
+def test_large_products_are_left_to_xla(monkeypatch):
+    monkeypatch.setattr(paths, "count_cores", lambda: 4)
+    shapes = jax.eval_shape(lambda: random_game((2, 2)))
+    huge = jax.tree.map(lambda own: jax.ShapeDtypeStruct((1000, 1000), own.dtype), shapes)
+    path = jax.eval_shape(lambda game: jl.play(game, HEDGE, 5), huge).path
+    assert path.name == "xla" and "large matrix products" in path.reason
 
 
 class Spectral(Cautious):
