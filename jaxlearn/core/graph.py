@@ -6,7 +6,8 @@ from typing import Any
 
 import jax
 from jax.core import eval_jaxpr
-from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, jaxprs_in_params
+from jax.lax import Precision
 
 
 def needed_for(equations: Sequence[JaxprEqn], outputs: Sequence[Any]) -> list[JaxprEqn]:
@@ -40,6 +41,25 @@ def all_equations(equations: Iterable[JaxprEqn]) -> Iterator[JaxprEqn]:
         yield equation
         for jaxpr in jaxprs_in_params(equation.params):
             yield from all_equations(jaxpr.eqns)
+
+
+def without_precision(value: Any) -> Any:
+    """A jaxpr, or a parameter that may hold some, whose matrix products ask for no particular precision."""
+    if type(value) is tuple:
+        return tuple(map(without_precision, value))
+    if isinstance(value, Jaxpr):
+        return value.replace(eqns=[_without_precision(equation) for equation in value.eqns])
+    if isinstance(value, ClosedJaxpr):
+        return ClosedJaxpr(without_precision(value.jaxpr), value.consts)
+    return value
+
+
+def _without_precision(equation: JaxprEqn) -> JaxprEqn:
+    if equation.primitive.name == "dot_general" and equation.params["precision"] == (Precision.HIGHEST,) * 2:
+        return equation.replace(params=equation.params | {"precision": None})
+    if not any(inner.primitive.name == "dot_general" for inner in all_equations([equation])):
+        return equation
+    return equation.replace(params={name: without_precision(value) for name, value in equation.params.items()})
 
 
 def has_forward_mode(equations: Iterable[JaxprEqn]) -> bool:

@@ -37,6 +37,7 @@ class Function:
     Attributes:
         check: Raises unless it may be differentiated in the inputs with these numbers.
         tangent_of: If it is a derivative in forward mode, of what.
+        jaxprs: Those that have been traced so far.
     """
 
     inputs: tuple[jax.ShapeDtypeStruct, ...]
@@ -46,7 +47,7 @@ class Function:
     check: Callable[[Sequence[int]], None]
     tangent_of: Any = None
     wide: bool = dataclasses.field(default_factory=lambda: float_dtype().itemsize == 8)
-    _jaxprs: dict[Derivative | None, Any] = dataclasses.field(default_factory=dict)
+    jaxprs: dict[Derivative | None, Any] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def output_bytes(self) -> int:
@@ -54,10 +55,10 @@ class Function:
 
     def jaxpr(self, derivative: Derivative | None = None) -> Any:
         """The closed jaxpr, which is traced when it is first needed."""
-        if derivative not in self._jaxprs:
+        if derivative not in self.jaxprs:
             with jax.enable_x64(self.wide):
-                self._jaxprs[derivative] = self.trace(derivative)
-        return self._jaxprs[derivative]
+                self.jaxprs[derivative] = self.trace(derivative)
+        return self.jaxprs[derivative]
 
     def __call__(self, *arrays: Array, derivative: Derivative | None = None) -> list[Array]:
         closed = self.jaxpr(derivative)
@@ -139,7 +140,7 @@ class _Tracing:
                     function.jaxpr(derivative)
 
         outputs = tuple(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in plain.out_avals)
-        function = Function(inputs, outputs, frozenset(plain.effects), self._jaxpr, check, _jaxprs=jaxprs)
+        function = Function(inputs, outputs, frozenset(plain.effects), self._jaxpr, check, jaxprs=jaxprs)
         return Traced(function, self._results, closure)
 
     def _jaxpr(self, derivative: Derivative | None) -> Any:

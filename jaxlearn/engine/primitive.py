@@ -3,6 +3,7 @@
 Each transformation gives another function of one run, or another batch, and so can have a kernel too.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 from jaxtyping import Array
 
+from jaxlearn.core.graph import without_precision
 from jaxlearn.engine.derivatives import Linearization, goes_forward, in_moving, pullback, pushforward
 from jaxlearn.engine.functions import Function, restricted
 from jaxlearn.engine.paths import choose, count_cores, vmapped
@@ -49,7 +51,11 @@ def _with_vmap(*arrays: Array, function: Function, shape: Shape, fused: bool) ->
 
 def _on_cpu(*arrays: Array, function: Function, shape: Shape, fused: bool) -> list[Array]:
     kernel = choose(function, arrays, shape, "cpu", fused).kernel
-    return vmapped(function, shape, *arrays) if kernel is None else kernel.call(arrays, shape, count_cores())
+    if kernel is not None:
+        return kernel.call(arrays, shape, count_cores())
+    # A CPU's products are at full precision anyway, and from jax 0.12 asking for it can make them ten times slower.
+    plain = dataclasses.replace(function, jaxprs={None: without_precision(function.jaxpr())})
+    return vmapped(plain, shape, *arrays)
 
 
 def _shapes(*_: Any, function: Function, shape: Shape, fused: bool) -> tuple[list[Any], Any]:

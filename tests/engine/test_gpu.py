@@ -28,6 +28,12 @@ def test_a_gpu_gets_no_code_for_the_cpu_and_products_at_full_precision(transform
     assert products and all("HIGHEST" in line for line in products)
 
 
+def test_a_cpu_is_not_asked_for_the_precision_that_it_always_has():
+    play = jax.jit(lambda game: jl.play(game, jl.Hedge(0.1), 10, fused=False).regret)
+    program = play.trace(random_game((40, 40))).lower(lowering_platforms=("cpu",)).as_text()
+    assert "dot_general" in program and "HIGHEST" not in program
+
+
 @needs_a_gpu
 @pytest.mark.parametrize(
     ("learner", "key"),
