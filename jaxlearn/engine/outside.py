@@ -19,11 +19,14 @@ from jax.core import Tracer
 
 from jaxlearn.engine.packing import Skeleton
 
+# These parts of Python's own library read the world.
+_WORLDLY = frozenset(
+    """_datetime _io _random datetime importlib io nt os pathlib posix random secrets socket subprocess sys time
+    urllib uuid""".split()  # noqa: SIM905
+)
 # What these compute depends on their arguments alone, so they count by name.
-_LIBRARIES = frozenset(
-    """_abc _collections _functools _operator abc builtins chex collections copyreg dataclasses diffrax enum equinox
-    flax functools itertools jax jaxlearn jaxlib jaxtyping lineax math numbers numpy operator optax optimistix scipy
-    typing""".split()  # noqa: SIM905
+_LIBRARIES = (sys.stdlib_module_names - _WORLDLY) | frozenset(
+    "chex diffrax equinox flax jax jaxlearn jaxlib jaxtyping lineax numpy optax optimistix scipy".split()  # noqa: SIM905
 )
 # Code that uses one of these can read anything.
 _UNPREDICTABLE = frozenset({"__import__", "eval", "exec", "fromfile", "globals", "input", "load", "loadtxt", "open"})
@@ -92,8 +95,8 @@ class _Describer(pickle.Pickler):
 
 def _contents(obj: Any) -> Any:
     """What code can read through `obj`, where pickle would not find it."""
-    if isinstance(obj, jax.Array | _JITTED):
-        return ()  # An array cannot change, and a jitted function keeps its own trace.
+    if isinstance(obj, (jax.Array, jax.Device, _JITTED)):
+        return ()  # Arrays and devices cannot change, and a jitted function keeps its own trace.
     if isinstance(obj, np.ndarray) and not obj.dtype.hasobject:
         return obj.shape, obj.dtype.str, pickle.PickleBuffer(np.ravel(obj).view(np.uint8).data)
     if isinstance(obj, types.FunctionType):

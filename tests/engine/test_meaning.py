@@ -1,5 +1,6 @@
 """A user's code means in the engine what it means in plain JAX."""
 
+import logging
 import os
 import sys
 import threading
@@ -287,8 +288,13 @@ def test_an_edited_array_is_seen_by_flows_and_gradients(set_rate):
 def test_a_rule_is_not_traced_again_while_nothing_has_changed():
     traces = []
 
+    network = eqx.nn.MLP(2, 2, 4, 1, key=KEY)
+    log = logging.getLogger("a rule")
+
     class Counting(Cautious):
         def update(self, state, feedback):
+            log.debug("tracing")
+            state = network(state)
             traces.append(np.ones(2) * RATE)
             return super().update(state, feedback)
 
