@@ -87,6 +87,24 @@ def _call_hi_primitive(*operands: Array, _prim: Any) -> list[Array]:
     return jax.tree.leaves(_prim.expand(*jax.tree.unflatten(_prim.in_tree, operands)))
 
 
+def _mapped_while(*operands: Array, cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int) -> Any:
+    """A loop under a `vmap` within one run. Its test gives a flag for each member, which leads each carry's axes."""
+    end = cond_nconsts + body_nconsts
+
+    def with_test(carry: list[Array]) -> tuple[Array, list[Array]]:
+        return jaxpr_as_fun(cond_jaxpr)(*operands[:cond_nconsts], *carry)[0], carry
+
+    def turn(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        running, carry = state
+
+        def kept(new: Array, old: Array) -> Array:
+            return lax.select(lax.broadcast_in_dim(running, old.shape, range(running.ndim)), new, old)
+
+        return with_test(list(map(kept, jaxpr_as_fun(body_jaxpr)(*operands[cond_nconsts:end], *carry), carry)))
+
+    return lax.while_loop(lambda state: state[0].any(), turn, with_test(list(operands[end:])))[1]
+
+
 def _log2(x: Array) -> Array:
     """Exact at the powers of two, since their significand is 1."""
     half_significand, exponent = jnp.frexp(x)
@@ -124,6 +142,7 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
     "cummin": partial(_accumulate, lax.min),
     "cumlogsumexp": partial(_accumulate, jnp.logaddexp),
     "reduce": _reduce,
+    "mapped_while": _mapped_while,
     "fmuladd": lambda x, y, z: lax.add(lax.mul(x, y), z),
     "log2": _log2,
     "one_minus_square": lambda x: (1 + x) * (1 - x),

@@ -181,6 +181,10 @@ class _Flattener:
         if name == "cond" and inputs[0].constant is not None:
             branches = equation.params["branches"]
             return self.inline(branches[np.clip(inputs[0].constant, 0, len(branches) - 1)], inputs[1:], block)
+        if name == "while" and equation.params["cond_jaxpr"].out_avals[0].shape:
+            expansion = self._expand("mapped_while", tuple(atom.aval for atom in equation.invars), equation.params)
+            if expansion is not None:
+                return self.inline(expansion, inputs, block)
         if name in ("cond", "scan", "while"):
             node = getattr(self, f"_{name}")(equation, inputs, block)
             node.outputs = [_variable(var.aval, block) for var in equation.outvars]

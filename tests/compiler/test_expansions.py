@@ -352,3 +352,16 @@ def test_functions_that_newer_versions_of_jax_make_primitives(dtype):
         np.testing.assert_allclose(result, wanted, rtol=30 * np.finfo(dtype).eps, atol=8 * np.finfo(dtype).eps)
     edges = np.array([0, 0.25, 1, 8, np.inf, -1, np.nan], dtype)
     np.testing.assert_array_equal(compiled(jnp.log2, edges), [-np.inf, -2, 0, 3, np.inf, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("lanes", [1, 8])
+@pytest.mark.parametrize("members", [3, 20])
+def test_a_loop_under_a_vmap_within_a_run(members, lanes):
+    def count_up(limit, row):
+        return lax.while_loop(lambda own: own[0] < limit, lambda own: (own[0] + 1, own[1] + row), (0, row))
+
+    limits = np.random.default_rng(0).integers(-1, 6, (RUNS, members))
+    rows = np.arange(RUNS * members * 2, dtype=np.int32).reshape(RUNS, members, 2)
+    counts, totals = compiled(jax.vmap(count_up), limits, rows, lanes=lanes)
+    np.testing.assert_array_equal(counts, np.maximum(limits, 0))
+    np.testing.assert_array_equal(totals, rows * (1 + counts[..., None]))

@@ -72,6 +72,16 @@ def test_each_learner_gets_the_kernel(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", RULES)
+def test_each_learner_gets_the_kernel_among_identical_agents(name):
+    def play(payoffs):
+        return jl.play(jl.Network(RING, payoffs, average=True), RULES[name], 12, key=KEY)
+
+    path = jax.eval_shape(play, TABLES[:, 0]).path
+    assert path.name == "fused", path.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RULES)
 def test_each_learner_plays_as_under_vmap(name):
     assert_both_paths_agree(jl.play, random_game((3, 4), RUNS), RULES[name], 12, key=KEY)
 
